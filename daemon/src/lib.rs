@@ -8,6 +8,7 @@ pub mod cli;
 pub mod clock;
 pub mod consul;
 pub mod core;
+mod error_chain;
 pub mod explain;
 pub mod http;
 pub mod kernel;

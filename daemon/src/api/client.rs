@@ -33,7 +33,8 @@ use kube::{
 };
 use tower::{BoxError, ServiceBuilder, ServiceExt};
 
-use super::{Error, error::with_causes};
+use super::Error;
+use crate::error_chain::with_causes;
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(5);
 /// A connection that has died in silence is dropped after these two together.

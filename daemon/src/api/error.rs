@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::{HeaderMap, StatusCode, header::RETRY_AFTER};
 use serde::Deserialize;
 
-use crate::model::ApiErrorKind;
+use crate::{error_chain::with_causes, model::ApiErrorKind};
 
 /// A server that asks for a longer wait is asked again after this one.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
@@ -116,17 +116,4 @@ impl Error {
         }
         words
     }
-}
-
-/// hyper's errors keep the useful part in their sources.
-pub(super) fn with_causes(error: &dyn std::error::Error) -> String {
-    let mut words = error.to_string();
-    for cause in
-        std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string)
-    {
-        if !words.contains(&cause) {
-            words = format!("{words}: {cause}");
-        }
-    }
-    words
 }

@@ -14,7 +14,7 @@ use crate::{
     metrics::Metrics,
     model::{
         ApiCall, JOB_ANNOTATION, Queue, REPORTING_CONTROLLER, Reason, Sample, TIMELINE_ANNOTATION,
-        Time, WORKLOAD_ANNOTATION,
+        Time, WORKLOAD_ANNOTATION, text::truncated,
     },
 };
 
@@ -150,7 +150,7 @@ fn event(notice: &Notice, at: Time, node: &str) -> Value {
         )
     });
     // The name stays the same through retries, so that none of them can make a second Event.
-    let stem = clipped(&pod.name, 200).trim_end_matches(['.', '-']);
+    let stem = truncated(&pod.name, 200).trim_end_matches(['.', '-']);
     let name = format!("{stem}.{:x}", clock::now().timestamp().as_nanosecond());
     let action = match notice.reason {
         Reason::EndpointWithdrawn => "Withdraw",
@@ -166,15 +166,11 @@ fn event(notice: &Notice, at: Time, node: &str) -> Value {
         "action": action,
         "note": notice.note,
         "reportingController": REPORTING_CONTROLLER,
-        "reportingInstance": clipped(node, 128),
+        "reportingInstance": truncated(node, 128),
         "regarding": {
             "apiVersion": "v1", "kind": "Pod",
             "namespace": pod.namespace, "name": pod.name, "uid": pod.uid.to_string(),
             "fieldPath": field_path,
         },
     })
-}
-
-fn clipped(text: &str, bytes: usize) -> &str {
-    &text[..text.floor_char_boundary(bytes)]
 }

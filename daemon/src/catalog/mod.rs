@@ -7,7 +7,7 @@ mod sidecar;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -24,12 +24,8 @@ pub enum Error {
     Entry { entry: String, problem: String },
 }
 
-/// The labels and annotations of a pod or a namespace.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Marks {
-    pub labels: BTreeMap<String, String>,
-    pub annotations: BTreeMap<String, String>,
-}
+/// The released name of [`Metadata`].
+pub use crate::model::Metadata as Marks;
 
 /// What an injector would go by.
 pub struct PodMarks<'a> {

@@ -11,6 +11,7 @@ use std::{collections::BTreeMap, io, net::IpAddr, path::PathBuf, time::Duration}
 use serde::Deserialize;
 
 use crate::model::PodRef;
+pub use crate::model::Registration;
 use client::Client;
 use instance::Instance;
 
@@ -79,15 +80,6 @@ pub enum Error {
     Status(http::StatusCode),
     #[error("cannot read Consul's reply: {0}")]
     Reply(String),
-}
-
-/// A service instance that Consul still lists.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Registration {
-    pub service: String,
-    pub id: String,
-    /// The shell command that removes it.
-    pub removal: String,
 }
 
 #[derive(Clone)]

@@ -85,6 +85,7 @@ impl Run {
                 self.listeners.get_or_insert_default();
             }
             Change::Listening(listeners) => self.listen(at, listeners),
+            Change::ListenersUnknown => self.listeners_stale = self.is_followed(),
             Change::Signalled(signal) => self.signal(Sent { at, signal }),
             Change::Exited(ending) => {
                 self.exit = Some(Exit {

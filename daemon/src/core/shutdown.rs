@@ -208,6 +208,8 @@ fn timeline(tracked: &Tracked, stop: Stopping, cx: &Context) -> Timeline {
         began: stop.began.timestamp(),
         stop: stop.how,
         grace_seconds: tracked.grace().as_secs(),
+        grace_basis: None,
+        pod_grace_seconds: None,
         containers: tracked
             .members
             .iter()

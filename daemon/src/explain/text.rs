@@ -5,6 +5,8 @@ use std::{
     io::{self, IsTerminal},
 };
 
+pub use crate::model::text::printable;
+
 #[derive(Clone, Copy)]
 pub struct Terminal {
     pub width: usize,
@@ -65,16 +67,6 @@ impl Terminal {
         }
         lines
     }
-}
-
-/// Replaces whatever could move the cursor, start an escape sequence, hide or reorder text.
-pub fn printable(text: &str) -> String {
-    let is_unsafe = |c: char| {
-        c.is_control()
-            || matches!(c, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}')
-            || matches!(c, '\u{2060}'..='\u{206f}' | '\u{feff}')
-    };
-    text.replace(is_unsafe, "\u{fffd}")
 }
 
 pub fn seconds(ms: i64) -> f64 {

@@ -28,21 +28,26 @@ macro_rules! named {
 
 mod annotations;
 mod ids;
+mod metadata;
 mod names;
 mod node;
 mod pod;
 mod probe;
+mod registration;
 mod sample;
 mod service;
+pub(crate) mod text;
 mod time;
 mod timeline;
 
 pub use annotations::*;
 pub use ids::*;
+pub use metadata::*;
 pub use names::*;
 pub use node::*;
 pub use pod::*;
 pub use probe::*;
+pub use registration::*;
 pub use sample::*;
 pub use service::*;
 pub use time::*;

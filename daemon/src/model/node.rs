@@ -26,6 +26,8 @@ pub enum Change {
     Started,
     /// Every TCP listener that it now holds.
     Listening(BTreeSet<Listener>),
+    /// The source has lost track of its listeners, until the next [`Inventory`] that has them.
+    ListenersUnknown,
     /// Its main process was sent a signal from outside the container.
     Signalled(Signal),
     /// Its main process ended: every thread of it.

@@ -3,9 +3,9 @@
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use super::{
-    Annotations, ContainerId, PodRef, PodUid, ProbeMethod, Protocol, Time, Trigger, Workload,
+    Annotations, ContainerId, Metadata, PodRef, PodUid, ProbeMethod, Protocol, Time, Trigger,
+    Workload,
 };
-use crate::catalog::Marks;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {
@@ -15,7 +15,7 @@ pub struct Pod {
     /// For the mirror of a static pod, the UID that its cgroup bears.
     pub mirror_of: Option<PodUid>,
     pub owner: Option<Owner>,
-    pub marks: Marks,
+    pub marks: Metadata,
     pub annotations: Annotations,
     pub host_network: bool,
     /// It names a RuntimeClass, which may hide its containers from the node's kernel.

@@ -71,6 +71,8 @@ named! {
         Consul = "consul",
         /// Containers that the node shows and no pod claims.
         Unclaimed = "unclaimed",
+        /// Log lines that the container runtime did not read in time.
+        Log = "log",
     }
 }
 

@@ -22,6 +22,12 @@ pub struct Timeline {
     pub began: Timestamp,
     pub stop: Stop,
     pub grace_seconds: u64,
+    /// Absent where `grace_seconds` is the grace period of the pod's deletion.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grace_basis: Option<GraceBasis>,
+    /// The pod's own `terminationGracePeriodSeconds`, where `grace_seconds` was measured.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod_grace_seconds: Option<u64>,
     pub containers: Vec<ContainerTimeline>,
     pub withdrawal: Option<WithdrawalMark>,
     /// Every finding about the pod, also those whose own Event was rate-limited.
@@ -30,6 +36,16 @@ pub struct Timeline {
 
 impl Timeline {
     pub const VERSION: u32 = 1;
+}
+
+named! {
+    /// What `grace_seconds` is, in a stop whose grace period the kubelet chose and did not publish.
+    GraceBasis {
+        /// The time from the start of the stop until the runtime killed a container.
+        Measured = "measured",
+        /// The pod's own value. The kubelet may have allowed less.
+        Unknown = "unknown",
+    }
 }
 
 named! {
@@ -83,6 +99,9 @@ pub struct WithdrawalMark {
 pub struct FindingNote {
     pub reason: Reason,
     pub container: Option<String>,
+    /// Whether its Event is a Warning, for a reader that does not know the reason.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warning: Option<bool>,
     /// What happened, then `Fix: ` and the one change to make.
     pub note: String,
 }

@@ -167,6 +167,7 @@ impl Raised {
         self.notes.push(FindingNote {
             reason: *reason,
             container,
+            warning: Some(reason.is_warning()),
             note: fit(&finding.note),
         });
         true
