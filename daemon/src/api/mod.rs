@@ -6,6 +6,7 @@ mod events;
 mod list;
 pub mod objects;
 mod patch;
+mod patch_body;
 mod rights;
 mod watch;
 
@@ -13,7 +14,8 @@ pub use self::{
     client::{Client, configuration},
     error::Error,
     events::Publisher,
-    patch::{patch_body, write_status},
+    patch::write_status,
+    patch_body::patch_body,
     rights::{confirm_rights, missing_rights},
     watch::{WatchState, Watched, watch},
 };

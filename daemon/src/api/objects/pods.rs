@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::{Object, Stamp, containers, owner, seconds};
 use crate::{
-    api::{Watched, patch::condition_reason},
+    api::{Watched, patch_body::condition_reason},
     catalog::{Catalog, Marks},
     core::{Input, Update},
     model::{
