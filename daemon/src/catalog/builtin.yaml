@@ -2,7 +2,10 @@
 #
 # Keep patterns narrow: an app taken for a sidecar is worse than a sidecar not known. Injected
 # sidecars go by name alone, since their init containers and servers share their images. List a
-# metrics port only if no app is likely to use it.
+# metrics port only if no app is likely to use it, or if the sidecar always holds it.
+#
+# A fix is one change that cannot make things worse. None for SidecarLingering qualifies: the pod
+# does not show which delay is set, and a shorter one can stop a proxy before its app or lose logs.
 sidecars:
   - name: istio
     containers: [istio-proxy]
@@ -18,19 +21,19 @@ sidecars:
         - {podAnnotation: sidecar.istio.io/interceptionMode, is: none}
         # Gateways, proxyless gRPC and proxies that were written by hand set up no capture.
         - {podAnnotation: inject.istio.io/templates, is: "*gateway*|*grpc-*"}
-        - {podAnnotation: sidecar.istio.io/inject, is: "false"}
+        - {podAnnotation: sidecar.istio.io/inject, is: "false", overriddenByLabel: true}
         - {podLabel: sidecar.istio.io/inject, is: "false"}
     injection:
       container: istio-proxy
       askedBy:
         - {podLabel: sidecar.istio.io/inject, is: "true"}
-        - {podAnnotation: sidecar.istio.io/inject, is: "true|yes|y|on"}
+        - {podAnnotation: sidecar.istio.io/inject, is: "true", overriddenByLabel: true}
         - {podLabel: istio.io/rev}
         - {namespaceLabel: istio-injection, is: enabled}
         - {namespaceLabel: istio.io/rev}
       unless:
-        - {podLabel: sidecar.istio.io/inject, isNot: "true"}
-        - {podAnnotation: sidecar.istio.io/inject, isNot: "true|yes|y|on|"}
+        - {podLabel: sidecar.istio.io/inject, is: "false"}
+        - {podAnnotation: sidecar.istio.io/inject, is: "false", overriddenByLabel: true}
         - {namespaceLabel: istio-injection, isNot: enabled}
         - {podLabel: istio.io/dataplane-mode, is: ambient}
         - {namespaceLabel: istio.io/dataplane-mode, is: ambient}
@@ -38,15 +41,13 @@ sidecars:
       notOnHostNetwork: true
     fixes:
       SidecarMissing: >-
-        run `istioctl experimental check-inject` on the pod to see why the webhook passed it by
-        (sidecar.istio.io/inject counts as a label, not as an annotation), then recreate the pod.
+        run `istioctl experimental check-inject` on the pod to see why the webhook skipped it (the
+        webhook selects pods by the label sidecar.istio.io/inject, not by the annotation), then
+        recreate the pod.
       SidecarExitedEarly: &istio-native >-
         annotate the pod sidecar.istio.io/nativeSidecar: "true", so that the kubelet stops the
         proxy once the app has exited.
       JobHeldBySidecar: *istio-native
-      SidecarLingering: >-
-        set EXIT_ON_ZERO_ACTIVE_CONNECTIONS: "true" under proxyMetadata in the pod's
-        proxy.istio.io/config annotation, in place of a long terminationDrainDuration.
 
   - name: linkerd
     containers: [linkerd-proxy]
@@ -69,37 +70,81 @@ sidecars:
       notOnHostNetwork: true
     fixes:
       SidecarMissing: >-
-        run `linkerd check`, see that the pod mounts its service account token, then recreate it.
+        run `linkerd check` and check that the pod mounts its service account token, which the
+        injector requires, then recreate the pod.
       SidecarExitedEarly: &linkerd-native >-
         annotate the pod config.linkerd.io/proxy-enable-native-sidecar: "true" (config.beta.linkerd.io
-        in Linkerd 2.19, config.alpha.linkerd.io before it) in place of any
-        proxy-wait-before-exit-seconds, so that the kubelet stops the proxy once the app has exited.
+        in Linkerd 2.19, config.alpha.linkerd.io before it), so that the kubelet stops the proxy once
+        the app has exited.
       JobHeldBySidecar: *linkerd-native
-      SidecarLingering: >-
-        lower the pod's config.alpha.linkerd.io/proxy-wait-before-exit-seconds annotation.
 
   - name: consul
     containers: [consul-dataplane, consul-dataplane-*]
     proxy: true
     metricsPorts: [20200]
+    intercepts:
+      # The injector writes "enabled", and Consul's CNI plugin changes that to "complete".
+      onlyIf:
+        - {podAnnotation: consul.hashicorp.com/transparent-proxy-status, is: "enabled|complete"}
+      exceptPorts: [20200]
+      excludePortsAnnotations:
+        - consul.hashicorp.com/transparent-proxy-exclude-inbound-ports
+        - consul.hashicorp.com/prometheus-scrape-port
+      unless:
+        - {podAnnotation: consul.hashicorp.com/transparent-proxy, isNot: "true|t|1"}
+        - {podAnnotation: consul.hashicorp.com/gateway-kind}
     injection:
       # Releases before consul-dataplane injected envoy-sidecar.
       container: consul-dataplane*|envoy-sidecar*
       askedBy:
         - {podAnnotation: consul.hashicorp.com/connect-inject, is: "true|t|1"}
-      notIn: [kube-system, kube-public, local-path-storage, openebs]
+      notIn: [kube-system, kube-public, local-path-storage, openebs, gmp-system, gke-managed-cim]
     fixes:
       SidecarMissing: >-
-        see that Consul's connect injector runs and that connectInject.k8sAllowNamespaces admits
+        check that Consul's connect injector runs and that connectInject.k8sAllowNamespaces admits
         this namespace, then recreate the pod.
       SidecarExitedEarly: >-
-        raise the pod's consul.hashicorp.com/sidecar-proxy-lifecycle-shutdown-grace-period-seconds
-        annotation above the time that the app takes to stop.
-      SidecarLingering: >-
-        lower the pod's consul.hashicorp.com/sidecar-proxy-lifecycle-shutdown-grace-period-seconds
-        annotation to the time that the app takes to stop.
+        set the pod's consul.hashicorp.com/sidecar-proxy-lifecycle-shutdown-grace-period-seconds
+        annotation above the time that the app takes to stop, and below the pod's grace period.
       JobHeldBySidecar: >-
-        end the Job's command with `curl -X POST http://127.0.0.1:20600/graceful_shutdown`.
+        annotate the pod consul.hashicorp.com/enable-consul-dataplane-as-sidecar: "true", so that
+        the kubelet stops the proxy once the app has exited. Older Consul releases ignore it.
+
+  - name: kuma
+    containers: [kuma-sidecar]
+    proxy: true
+    metricsPorts: [5670]
+    intercepts:
+      onlyIf:
+        - {podAnnotation: kuma.io/transparent-proxying, is: enabled}
+      exceptPorts: [9001]
+      excludePortsAnnotations:
+        - traffic.kuma.io/exclude-inbound-ports
+        - kuma.io/application-probe-proxy-port
+      unless:
+        - {podAnnotation: kuma.io/gateway, isNot: "disabled|false|no"}
+        - {podLabel: kuma.io/gateway, isNot: "disabled|false|no"}
+        # Clients at these addresses reach the app without the proxy.
+        - {podAnnotation: traffic.kuma.io/exclude-inbound-ips}
+        # The exclusions are then in a YAML document or a ConfigMap, which exitwatch does not read.
+        - {podAnnotation: traffic.kuma.io/transparent-proxy-config*}
+    injection:
+      container: kuma-sidecar
+      askedBy:
+        - {podLabel: kuma.io/sidecar-injection, is: enabled}
+        - {namespaceLabel: kuma.io/sidecar-injection, is: enabled}
+      unless:
+        - {podLabel: kuma.io/sidecar-injection, isNot: "enabled|true|yes"}
+        - {podAnnotation: kuma.io/sidecar-injection, is: "disabled|false|no", overriddenByLabel: true}
+        - {podLabel: openshift.io/build.name}
+        - {podLabel: openshift.io/deployer-pod-for.name}
+      notIn: [kube-system]
+    fixes:
+      SidecarMissing: >-
+        check that Kuma's control plane runs and read its log for this pod, then recreate the pod.
+      SidecarExitedEarly: >-
+        set the pod's kuma.io/sidecar-drain-time annotation above the time that the app takes to
+        stop, and below the pod's grace period.
 
   - name: vault
     containers: [vault-agent]
@@ -111,30 +156,36 @@ sidecars:
         - {podAnnotation: vault.hashicorp.com/agent-pre-populate-only, is: "true|t|1"}
     fixes:
       SidecarMissing: >-
-        see that the Vault agent injector runs and that the API server can reach its webhook, then
+        check that the Vault agent injector runs and that the API server can reach its webhook, then
         recreate the pod.
-      JobHeldBySidecar: >-
-        annotate the pod vault.hashicorp.com/agent-pre-populate-only: "true", so that the agent
-        runs as an init container alone.
 
   - name: dapr
     containers: [daprd]
     proxy: true
+    # Dapr's operator puts all four in a headless Service.
+    metricsPorts: [9090]
+    ownPorts: [3500, 50001]
+    forwardsPorts: [50002]
     injection:
       container: daprd
       askedBy:
         - {podAnnotation: dapr.io/enabled, is: "true|t|yes|y|on|1"}
     fixes:
       SidecarMissing: >-
-        see that dapr-sidecar-injector runs and read its log for this pod, then recreate the pod.
+        check that dapr-sidecar-injector runs and read its log for this pod, then recreate the pod.
       SidecarExitedEarly: >-
         set the pod's dapr.io/block-shutdown-duration annotation above the time that the app takes
-        to stop.
-      SidecarLingering: >-
-        lower the pod's dapr.io/block-shutdown-duration annotation, or set
-        dapr.io/enable-app-health-check: "true" so that the wait ends with the app.
+        to stop, and below the pod's grace period.
       JobHeldBySidecar: >-
-        end the Job's command with `curl -X POST http://127.0.0.1:3500/v1.0/shutdown`.
+        annotate the pod dapr.io/enable-native-sidecar: "true", so that the kubelet stops daprd once
+        the app has exited. Older Dapr releases ignore it.
+
+  - name: knative
+    containers: [queue-proxy]
+    proxy: true
+    metricsPorts: [9090, 9091]
+    ownPorts: [8022]
+    forwardsPorts: [8012, 8013, 8112]
 
   - name: cloud-sql-proxy
     containers: [cloud-sql-proxy, cloudsql-proxy, csql-*]
@@ -146,43 +197,40 @@ sidecars:
         - {podAnnotation: cloudsql.cloud.google.com/*, isNot: "*-deleted-*"}
     fixes:
       SidecarMissing: >-
-        see that the Cloud SQL Auth Proxy Operator runs and that its AuthProxyWorkload selects this
+        check that the Cloud SQL Auth Proxy Operator runs and that its AuthProxyWorkload selects this
         workload, then recreate the pod.
-      SidecarExitedOnSigterm: add --exit-zero-on-sigterm to the proxy's arguments.
+      SidecarExitedOnSigterm: >-
+        add --exit-zero-on-sigterm to the proxy's arguments. That changes only its exit code.
       SidecarExitedEarly: &sigterm-delay >-
-        set the proxy's --min-sigterm-delay above the time that the app takes to stop, or move it
-        to initContainers with restartPolicy: Always.
-      SidecarLingering: &shorter-delay >-
-        lower the proxy's --min-sigterm-delay and --max-sigterm-delay.
-      JobHeldBySidecar: >-
-        move the proxy to initContainers with restartPolicy: Always, and give it
-        --exit-zero-on-sigterm.
+        set the proxy's --min-sigterm-delay above the time that the app takes to stop, and below the
+        pod's grace period.
+      JobHeldBySidecar: &native >-
+        move the proxy to initContainers with restartPolicy: Always, so that the kubelet stops it
+        once the app has exited.
       PreStopUnreachable: >-
         use an exec hook, `/cloud-sql-proxy shutdown --admin-port {port}` (proxy 2.20.0 or later,
-        started with --quitquitquit), since the admin server listens on localhost alone.
+        started with --quitquitquit), since the admin server listens on localhost only. Keep the
+        hook only if the proxy should stop at once: it does not wait for the app.
 
   - name: alloydb-auth-proxy
     containers: [alloydb-auth-proxy]
     images: [alloydb-auth-proxy]
     proxy: true
     fixes:
-      SidecarExitedOnSigterm: add --exit-zero-sigterm to the proxy's arguments.
+      SidecarExitedOnSigterm: >-
+        add --exit-zero-sigterm to the proxy's arguments. That changes only its exit code.
       SidecarExitedEarly: *sigterm-delay
-      SidecarLingering: *shorter-delay
-      JobHeldBySidecar: >-
-        move the proxy to initContainers with restartPolicy: Always, and give it
-        --exit-zero-sigterm.
+      JobHeldBySidecar: *native
       PreStopUnreachable: >-
         use an exec hook, `/alloydb-auth-proxy shutdown --admin-port {port}` (with the proxy started
-        with --quitquitquit), since the admin server listens on localhost alone.
+        with --quitquitquit), since the admin server listens on localhost only. Keep the
+        hook only if the proxy should stop at once: it does not wait for the app.
 
   # Log shippers
   - name: fluent-bit
     containers: [fluent-bit, fluentbit]
     images: [fluent-bit, aws-for-fluent-bit]
     metricsPorts: [2020]
-    fixes:
-      SidecarLingering: lower `grace` in the service section of Fluent Bit's configuration.
   - name: fluentd
     containers: [fluentd]
     images: [fluentd]

@@ -5,7 +5,10 @@ use std::collections::BTreeSet;
 use kube::core::{Expression, Selector, SelectorExt};
 use serde::Deserialize;
 
-use super::{Missing, PodMarks, pattern::Pattern};
+use super::{
+    pattern::Pattern,
+    pod::{Missing, PodMarks},
+};
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -27,8 +30,8 @@ impl Expected {
         (applies && !present).then(|| Missing {
             container: self.container.first(),
             asked_by: format!("the expectedSidecars rule for {selector}"),
-            fix: "add the container to the pod's template, or mend the webhook that should inject \
-                  it and recreate the pod."
+            fix: "add the container to the pod's template. If a webhook should inject it, check \
+                  that webhook instead and recreate the pod."
                 .into(),
         })
     }

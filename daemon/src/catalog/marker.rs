@@ -4,10 +4,14 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::{Marks, pattern::Pattern};
+use super::pattern::Pattern;
+use crate::model::{
+    Metadata,
+    text::{printable, truncated},
+};
 
-/// The most characters of a marker's value that a message repeats.
-const QUOTED_CHARS: usize = 63;
+/// The most bytes of a marker's value that a message repeats.
+const QUOTED_BYTES: usize = 63;
 
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(try_from = "Written")]
@@ -16,6 +20,8 @@ pub struct Marker {
     key: Pattern,
     is: Option<Pattern>,
     is_not: Option<Pattern>,
+    /// A pod label with the same key makes this annotation void.
+    overridden_by_label: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -35,12 +41,17 @@ struct Written {
     namespace_annotation: Option<Pattern>,
     is: Option<Pattern>,
     is_not: Option<Pattern>,
+    #[serde(default)]
+    overridden_by_label: bool,
 }
 
 impl TryFrom<Written> for Marker {
     type Error = &'static str;
 
     fn try_from(written: Written) -> Result<Self, Self::Error> {
+        if written.overridden_by_label && written.pod_annotation.is_none() {
+            return Err("overriddenByLabel applies only to podAnnotation");
+        }
         let mut keys = [
             (Place::PodLabel, written.pod_label),
             (Place::PodAnnotation, written.pod_annotation),
@@ -55,6 +66,7 @@ impl TryFrom<Written> for Marker {
                 key,
                 is: written.is,
                 is_not: written.is_not,
+                overridden_by_label: written.overridden_by_label,
             }),
             _ => Err(
                 "give exactly one of podLabel, podAnnotation, namespaceLabel and \
@@ -66,18 +78,19 @@ impl TryFrom<Written> for Marker {
 
 impl Marker {
     /// Describes the label or annotation that matches, if one does.
-    pub fn find(&self, pod: &Marks, namespace: &Marks) -> Option<String> {
-        let (place, marks): (_, &BTreeMap<_, _>) = match self.place {
+    pub fn find(&self, pod: &Metadata, namespace: &Metadata) -> Option<String> {
+        let (place, pairs): (_, &BTreeMap<_, _>) = match self.place {
             Place::PodLabel => ("pod's label", &pod.labels),
             Place::PodAnnotation => ("pod's annotation", &pod.annotations),
             Place::NamespaceLabel => ("namespace's label", &namespace.labels),
             Place::NamespaceAnnotation => ("namespace's annotation", &namespace.annotations),
         };
-        let (key, value) = marks
-            .iter()
-            .find(|(key, value)| self.key.matches(key) && self.accepts(value.trim()))?;
-        let printable = value.chars().filter(|c| !c.is_control());
-        let value: String = printable.take(QUOTED_CHARS).collect();
+        let (key, value) = pairs.iter().find(|(key, value)| {
+            self.key.matches(key)
+                && self.accepts(value.trim())
+                && !(self.overridden_by_label && pod.labels.contains_key(*key))
+        })?;
+        let value = printable(truncated(value, QUOTED_BYTES));
         Some(format!("the {place} {key}={value}"))
     }
 

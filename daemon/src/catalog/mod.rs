@@ -1,8 +1,10 @@
 //! What exitwatch knows about particular sidecars: `builtin.yaml`, and the user's additions.
 
 mod expected;
+mod interception;
 mod marker;
 mod pattern;
+mod pod;
 mod sidecar;
 #[cfg(test)]
 mod tests;
@@ -12,8 +14,10 @@ use std::sync::Arc;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
+use crate::model::Metadata;
 use expected::Expected;
 use marker::Marker;
+pub use pod::{Missing, PodMarks};
 pub use sidecar::Sidecar;
 
 #[derive(Debug, thiserror::Error)]
@@ -26,26 +30,6 @@ pub enum Error {
 
 /// The released name of [`Metadata`].
 pub use crate::model::Metadata as Marks;
-
-/// What an injector would go by.
-pub struct PodMarks<'a> {
-    pub namespace: &'a str,
-    pub marks: &'a Marks,
-    pub host_network: bool,
-    /// The name of every container, init containers too.
-    pub containers: Vec<&'a str>,
-}
-
-/// A sidecar that was asked for and is not in the pod.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Missing {
-    /// A name or a pattern.
-    pub container: String,
-    /// Such as "the pod's annotation dapr.io/enabled=true".
-    pub asked_by: String,
-    /// A sentence to follow "Fix: ".
-    pub fix: String,
-}
 
 #[derive(Debug, Default)]
 pub struct Catalog {
@@ -110,8 +94,8 @@ impl Catalog {
         self.sidecars.iter().flat_map(|s| s.markers())
     }
 
-    /// The sidecars that an injector's marker or an `expectedSidecars` rule asks for in vain.
-    pub fn missing(&self, pod: &PodMarks, namespace: &Marks) -> Vec<Missing> {
+    /// The sidecars that an injector's marker or an `expectedSidecars` rule asks for, and the pod lacks.
+    pub fn missing(&self, pod: &PodMarks, namespace: &Metadata) -> Vec<Missing> {
         let injected = self.sidecars.iter().map(|s| s.missing(pod, namespace));
         let expected = self.expected.iter().map(|rule| rule.missing(pod));
         let mut all: Vec<Missing> = Vec::new();

@@ -4,8 +4,13 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::{Marks, Missing, PodMarks, marker::Marker, pattern::Pattern};
-use crate::model::Reason;
+use super::{
+    interception::Interception,
+    marker::Marker,
+    pattern::Pattern,
+    pod::{Missing, PodMarks},
+};
+use crate::model::{Metadata, Reason};
 
 /// A fix shares an Event's 1,024 bytes with the account of what happened.
 const MAX_FIX_BYTES: usize = 400;
@@ -20,6 +25,10 @@ pub struct Sidecar {
     #[serde(default)]
     pub metrics_ports: Vec<u16>,
     #[serde(default)]
+    own_ports: Vec<u16>,
+    #[serde(default)]
+    forwards_ports: Vec<u16>,
+    #[serde(default)]
     containers: Vec<Pattern>,
     #[serde(default)]
     images: Vec<Pattern>,
@@ -27,15 +36,6 @@ pub struct Sidecar {
     injection: Option<Injection>,
     #[serde(default)]
     fixes: BTreeMap<Reason, String>,
-}
-
-#[derive(Debug, Default, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-struct Interception {
-    except_ports: Vec<u16>,
-    include_ports_annotations: Vec<String>,
-    exclude_ports_annotations: Vec<String>,
-    unless: Vec<Marker>,
 }
 
 #[derive(Debug, PartialEq, Deserialize)]
@@ -53,22 +53,23 @@ struct Injection {
 
 impl Sidecar {
     /// Whether inbound traffic to this port of the pod passes through it. In doubt, it does not.
-    pub fn intercepts(&self, marks: &Marks, port: u16) -> bool {
-        let Some(rules) = &self.intercepts else {
-            return false;
-        };
-        let all_say = |keys: &[String], wanted: bool| {
-            let mut lists = keys.iter().filter_map(|key| marks.annotations.get(key));
-            lists.all(|list| lists_port(list, port) == Some(wanted))
-        };
-        let opted_out = |marker: &Marker| marker.find(marks, &Marks::default()).is_some();
-        !rules.except_ports.contains(&port)
-            && all_say(&rules.include_ports_annotations, true)
-            && all_say(&rules.exclude_ports_annotations, false)
-            && !rules.unless.iter().any(opted_out)
+    pub fn intercepts(&self, pod: &Metadata, port: u16) -> bool {
+        self.intercepts.iter().any(|rules| rules.covers(pod, port))
     }
 
-    /// The one change that mends a finding, as a sentence to follow "Fix: ".
+    /// Whether this is one of its own API or admin ports, which says nothing about the app.
+    #[allow(dead_code, reason = "the core is about to use it")]
+    pub(crate) fn owns_port(&self, port: u16) -> bool {
+        self.own_ports.contains(&port)
+    }
+
+    /// Whether it accepts traffic on this port only to pass it to the pod's app.
+    #[allow(dead_code, reason = "the core is about to use it")]
+    pub(crate) fn forwards_port(&self, port: u16) -> bool {
+        self.forwards_ports.contains(&port)
+    }
+
+    /// The one change that fixes a finding, as a sentence to follow "Fix: ".
     pub fn fix(&self, reason: Reason) -> Option<&str> {
         self.fixes.get(&reason).map(|fix| fix.trim())
     }
@@ -78,7 +79,7 @@ impl Sidecar {
             || self.images.iter().any(|p| p.matches_image(image))
     }
 
-    pub(super) fn missing(&self, pod: &PodMarks, namespace: &Marks) -> Option<Missing> {
+    pub(super) fn missing(&self, pod: &PodMarks, namespace: &Metadata) -> Option<Missing> {
         let rules = self.injection.as_ref()?;
         let find = |markers: &[Marker]| markers.iter().find_map(|m| m.find(pod.marks, namespace));
         let asked_by = find(&rules.asked_by)?;
@@ -91,7 +92,7 @@ impl Sidecar {
             container: rules.container.first(),
             asked_by,
             fix: fix
-                .unwrap_or("see that the injector's webhook runs, then recreate the pod.")
+                .unwrap_or("check that the injector's webhook runs, then recreate the pod.")
                 .into(),
         })
     }
@@ -100,15 +101,11 @@ impl Sidecar {
         let injection = self.injection.iter();
         injection
             .flat_map(|rules| rules.asked_by.iter().chain(&rules.unless))
-            .chain(self.intercepts.iter().flat_map(|rules| &rules.unless))
+            .chain(self.intercepts.iter().flat_map(Interception::markers))
     }
 
     pub(super) fn lists_ports_in(&self, annotation: &str) -> bool {
-        self.intercepts.iter().any(|rules| {
-            let included = rules.include_ports_annotations.iter();
-            let mut keys = included.chain(&rules.exclude_ports_annotations);
-            keys.any(|key| key == annotation)
-        })
+        self.intercepts.iter().any(|i| i.lists_ports_in(annotation))
     }
 
     pub(super) fn validate(&self) -> Result<(), String> {
@@ -121,12 +118,23 @@ impl Sidecar {
         if self.matches("", "") {
             return Err("`containers` or `images` has a pattern that is only `*` or empty".into());
         }
-        if self.metrics_ports.contains(&0) {
-            return Err("metricsPorts: 0 is not a port".into());
+        for (field, ports) in [
+            ("metricsPorts", &self.metrics_ports),
+            ("ownPorts", &self.own_ports),
+            ("forwardsPorts", &self.forwards_ports),
+        ] {
+            if ports.contains(&0) {
+                return Err(format!("{field}: 0 is not a port"));
+            }
         }
-        let mut opt_outs = self.intercepts.iter().flat_map(|rules| &rules.unless);
-        if opt_outs.any(Marker::is_on_namespace) {
-            return Err("intercepts.unless: only podLabel and podAnnotation apply here".into());
+        let mut own = self.own_ports.iter().chain(&self.metrics_ports);
+        if let Some(port) = own.find(|port| self.forwards_ports.contains(port)) {
+            return Err(format!(
+                "forwardsPorts: {port} is also in ownPorts or metricsPorts"
+            ));
+        }
+        if let Some(rules) = &self.intercepts {
+            rules.validate()?;
         }
         let unfit = |fix: &str| fix.trim().is_empty() || fix.len() > MAX_FIX_BYTES;
         match self.fixes.iter().find(|(_, fix)| unfit(fix)) {
@@ -134,21 +142,4 @@ impl Sidecar {
             None => Ok(()),
         }
     }
-}
-
-/// Whether a list such as `80, 8000-8100` or `*` holds the port; `None` if it is no such list.
-fn lists_port(list: &str, port: u16) -> Option<bool> {
-    let mut found = false;
-    for item in list.split(',').map(str::trim).filter(|i| !i.is_empty()) {
-        let (low, high) = match item {
-            "*" => ("0", "65535"),
-            _ => item.split_once('-').unwrap_or((item, item)),
-        };
-        let (low, high): (u16, u16) = (low.trim().parse().ok()?, high.trim().parse().ok()?);
-        if low > high {
-            return None;
-        }
-        found |= (low..=high).contains(&port);
-    }
-    Some(found)
 }

@@ -1,0 +1,120 @@
+mod injection;
+mod pods;
+mod ports;
+
+use super::Catalog;
+use crate::model::{Metadata, Reason};
+
+#[test]
+fn sidecars_are_known_by_name_or_by_image_from_any_registry() {
+    let catalog = Catalog::builtin().unwrap();
+    for (name, image, expected) in [
+        ("istio-proxy", "anything", "istio"),
+        ("consul-dataplane-web", "anything", "consul"),
+        ("csql-shop-db", "anything", "cloud-sql-proxy"),
+        ("db", "r.test/sql/cloud-sql-proxy:2.20.0", "cloud-sql-proxy"),
+        ("db", "r.test:5000/alloydb-auth-proxy", "alloydb-auth-proxy"),
+        ("logs", "fluent/fluent-bit:4@sha256:ab", "fluent-bit"),
+        ("logs", "r.test/hub/timberio/vector@sha256:ab", "vector"),
+        ("metrics", "oliver006/redis_exporter", "redis-exporter"),
+    ] {
+        assert_eq!(catalog.identify(name, image).unwrap().name, expected);
+    }
+}
+
+#[test]
+fn apps_and_init_containers_are_not_taken_for_sidecars() {
+    let catalog = Catalog::builtin().unwrap();
+    for (name, image) in [
+        ("istio-init", "istio/proxyv2:1.27.0"),
+        ("linkerd-init", "linkerd/proxy:edge"),
+        ("vault", "hashicorp/vault:1.20"),
+        ("vault-agent-init", "hashicorp/vault:1.20"),
+        ("data-exporter", "shop/data-exporter:1"),
+        ("vector", "shop/vector:1"),
+        ("proxy", "shop/not-fluentd:1"),
+        ("app", "fluentd/app:fluentd"),
+        ("", ""),
+    ] {
+        assert_eq!(catalog.identify(name, image), None, "{name} {image}");
+    }
+}
+
+#[test]
+fn each_proxy_has_its_own_flag_for_exiting_zero() {
+    let catalog = Catalog::builtin().unwrap();
+    for (name, flag) in [
+        ("alloydb-auth-proxy", " --exit-zero-sigterm "),
+        ("cloud-sql-proxy", " --exit-zero-on-sigterm "),
+    ] {
+        let sidecar = catalog.identify(name, "").unwrap();
+        let fix = sidecar.fix(Reason::SidecarExitedOnSigterm).unwrap();
+        assert!(fix.contains(flag), "{fix}");
+        assert!(fix.contains("only its exit code"), "{fix}");
+    }
+}
+
+#[test]
+fn additions_come_first_and_replace_their_namesakes() {
+    let text = r#"{"sidecars": [{"name": "ours", "containers": ["daprd"]},
+        {"name": "istio", "containers": ["mesh"], "intercepts": {}}], "expectedSidecars": null}"#;
+    let catalog = Catalog::with_additions(text).unwrap();
+    assert_eq!(catalog.identify("daprd", "").unwrap().name, "ours");
+    assert_eq!(catalog.identify("istio-proxy", ""), None);
+    let mesh = catalog.identify("mesh", "").unwrap();
+    assert!(mesh.intercepts(&Metadata::default(), 80));
+    for empty in ["", "{}", "# nothing\n", "sidecars: []"] {
+        let catalog = Catalog::with_additions(empty).unwrap();
+        assert!(catalog.identify("istio-proxy", "").is_some());
+    }
+}
+
+#[test]
+fn errors_name_the_entry_and_the_field() {
+    for (fields, expected) in [
+        ("containers: [a], proxy: maybe", "proxy: invalid type"),
+        ("containers: [a], metricsPorts: [70000]", "metricsPorts[0]"),
+        ("containers: [a], ownPorts: [0]", "ownPorts: 0"),
+        ("containers: [a], forwardsPorts: [0]", "forwardsPorts: 0"),
+        (
+            "containers: [a], ownPorts: [1], forwardsPorts: [1]",
+            "1 is also in",
+        ),
+        (
+            "containers: [a], intercepts: {onlyIf: []}",
+            "at least one marker",
+        ),
+        (
+            "containers: [a], intercepts: {onlyIf: [{namespaceLabel: a}]}",
+            "onlyIf: only podLabel",
+        ),
+        (
+            "containers: [a], intercepts: {unless: [{podLabel: a, overriddenByLabel: true}]}",
+            "only to podAnnotation",
+        ),
+        ("container: a", "unknown field `container`"),
+        ("proxy: true", "give `containers` or `images`"),
+        ("images: ['*']", "only `*`"),
+        ("containers: ['']", "containers[0]: the pattern is empty"),
+        (
+            "containers: [a], fixes: {Nope: x}",
+            "unknown variant `Nope`",
+        ),
+        (
+            "containers: [a], intercepts: {unless: [{is: x}]}",
+            "exactly one",
+        ),
+    ] {
+        let text = format!("sidecars: [{{name: ours, {fields}}}]");
+        let error = Catalog::with_additions(&text).unwrap_err().to_string();
+        assert!(error.contains(r#"sidecars[0] ("ours")"#), "{error}");
+        assert!(error.contains(expected), "{error}");
+    }
+    for selector in ["", "a b", "a in (b", "a=b,", "a: b", "a within (b)"] {
+        let text = format!("expectedSidecars: [{{selector: '{selector}', container: a}}]");
+        let error = Catalog::with_additions(&text).unwrap_err().to_string();
+        assert!(error.contains("expectedSidecars[0]: selector: "), "{error}");
+    }
+    let error = Catalog::with_additions("sidecar: []").unwrap_err();
+    assert!(error.to_string().contains("`sidecar`"), "{error}");
+}
