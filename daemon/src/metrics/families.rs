@@ -62,7 +62,7 @@ families! {
     ReactionTime: Histogram(REACTION), "exitwatch_reaction_seconds", [],
         "From the kernel's event to the request being sent.";
     ReadyAvoided: Histogram(SHUTDOWN), "exitwatch_ready_avoided_seconds", [],
-        "How much longer the kubelet would have left a withdrawn pod Ready.";
+        "How much longer the kubelet would have left a withdrawn pod Ready. Terminating pods are left out.";
     Reverts: Counter, "exitwatch_reverts_total", [],
         "Times that a withdrawn pod was set Ready again.";
 

@@ -23,6 +23,8 @@ pub struct Store {
     limits: Limits,
     /// The series that count towards the cap.
     capped: usize,
+    /// The same, by namespace and workload.
+    by_workload: BTreeMap<Labels, usize>,
     /// Nothing expires before this, so a full store is not searched for every sample.
     next_expiry: Time,
     next_scrape: u64,
@@ -34,6 +36,7 @@ impl Store {
             families: BTreeMap::new(),
             limits,
             capped: 0,
+            by_workload: BTreeMap::new(),
             next_expiry: Time::default(),
             next_scrape: 0,
         };
@@ -81,11 +84,15 @@ impl Store {
             return;
         }
         let mut oldest = now;
+        self.by_workload.clear();
         for (family, all) in &mut self.families {
             if family.is_per_workload() {
                 let before = all.len();
                 all.retain(|_, series| now.since(series.changed) < self.limits.idle);
                 self.capped -= (before - all.len()) * family.width();
+                for labels in all.keys() {
+                    *self.by_workload.entry(labels[..2].into()).or_default() += family.width();
+                }
                 oldest = all.values().map(|s| s.changed).fold(oldest, Time::min);
             }
         }
@@ -109,13 +116,19 @@ impl Store {
         if all.is_some_and(|all| all.contains_key(labels)) {
             return true;
         }
-        let fits = |store: &Self| store.capped + family.width() <= store.limits.max_series;
+        let share = (self.limits.max_series / 10).max(100);
+        let fits = |store: &Self| {
+            let own = store.by_workload.get(&labels[..2]).unwrap_or(&0);
+            store.capped + family.width() <= store.limits.max_series
+                && own + family.width() <= share
+        };
         if !fits(self) {
             self.expire(now);
         }
         let admitted = fits(self);
         if admitted {
             self.capped += family.width();
+            *self.by_workload.entry(labels[..2].into()).or_default() += family.width();
         }
         admitted
     }

@@ -88,6 +88,30 @@ fn past_the_cap_old_series_still_count_and_new_ones_overflow() {
 }
 
 #[test]
+fn one_workload_gets_a_tenth_of_the_cap_until_its_series_expire() {
+    let metrics = started(Limits::default().max_series);
+    let finding = |namespace: &str, container: usize| Sample::Finding {
+        workload: Workload {
+            namespace: namespace.into(),
+            name: "".into(),
+        },
+        container: container.to_string().into(),
+        reason: Reason::SidecarMissing,
+    };
+    (0..12_000).for_each(|container| metrics.record_at(at(1), finding("noisy", container)));
+    metrics.record_at(at(1), finding("quiet", 0));
+    let prometheus = Scraper::prometheus(&metrics, 1);
+    let text = prometheus.settled(2);
+    assert_eq!(text.matches(r#""noisy""#).count(), 1000);
+    assert_eq!(value(&text, r#""quiet""#), Some(1.));
+    let overflow = r#"overflow_total{metric="exitwatch_findings_total"}"#;
+    assert_eq!(value(&text, overflow), Some(11_000.));
+
+    metrics.record_at(at(3601), finding("noisy", 12_000));
+    assert_eq!(value(&prometheus.settled(3602), r#""noisy""#), Some(1.));
+}
+
+#[test]
 fn idle_series_make_room_though_nothing_scrapes() {
     let metrics = started(1);
     metrics.record_at(at(0), failure("old"));
