@@ -1,60 +1,144 @@
-//! Publishes Events: one at a time, a little late, and never in a withdrawal's way.
+//! Publishes Events: at a steady pace, a little late, and never in a withdrawal's way.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
 
-use backon::{BackoffBuilder, ExponentialBuilder};
-use bytes::Bytes;
-use serde_json::{Value, json};
-use tokio::{sync::mpsc, time::sleep};
+use futures::{StreamExt, stream::FuturesUnordered};
+use serde_json::json;
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep_until},
+};
 
-use super::{Client, Error, client::within};
+use super::{
+    client::{Client, within},
+    error::Error,
+    event_body::event_body,
+    event_queue::{EventQueue, Queued},
+};
 use crate::{
     clock,
     core::Notice,
     metrics::Metrics,
-    model::{
-        ApiCall, JOB_ANNOTATION, Queue, REPORTING_CONTROLLER, Reason, Sample, TIMELINE_ANNOTATION,
-        Time, WORKLOAD_ANNOTATION, text::truncated,
-    },
+    model::{ApiCall, Queue, Sample},
 };
 
-const QUEUE_LIMIT: usize = 1024;
-/// Lets the control plane carry a withdrawal to its watchers before it gets more to do.
-const HELD_BACK: Duration = Duration::from_millis(250);
 /// At most 25 a second.
 const SPACING: Duration = Duration::from_millis(40);
+/// Each failure in a row doubles the spacing, so an outage is not met with every workload's retries.
+const WIDEST_SPACING: Duration = Duration::from_secs(2);
+/// More than one, so that an admission webhook that hangs for one namespace holds up no other.
+const IN_FLIGHT: usize = 8;
 const ANSWER_WITHIN: Duration = Duration::from_secs(10);
 /// How long an Event waits for an API server that is away.
 const RETRY_FOR: Duration = Duration::from_secs(300);
 
 pub struct Publisher {
-    queue: mpsc::Sender<(Time, Notice)>,
+    shared: Arc<Shared>,
+    /// Wakes the future that does the publishing.
+    offered: mpsc::Sender<()>,
+}
+
+struct Shared {
+    queue: Mutex<EventQueue>,
+    client: Client,
+    node: String,
     metrics: Metrics,
 }
 
 impl Publisher {
     /// The future does the publishing. It ends once the publisher is dropped and the queue is empty.
     pub fn new(client: Client, node: String, metrics: Metrics) -> (Self, impl Future<Output = ()>) {
-        let (queue, mut waiting) = mpsc::channel::<(Time, Notice)>(QUEUE_LIMIT);
-        let publisher = Self {
-            queue,
-            metrics: metrics.clone(),
-        };
-        let work = async move {
-            while let Some((at, notice)) = waiting.recv().await {
-                sleep((at + HELD_BACK).since(clock::now()).max(SPACING)).await;
-                log(&notice);
-                if !create(&client, &event(&notice, at, &node), at, &notice, &metrics).await {
-                    metrics.record(Sample::Dropped(Queue::Events));
-                }
-            }
-        };
-        (publisher, work)
+        let shared = Arc::new(Shared {
+            queue: Mutex::default(),
+            client,
+            node,
+            metrics,
+        });
+        let (offered, offers) = mpsc::channel(1);
+        let work = shared.clone().publish(offers);
+        (Self { shared, offered }, work)
     }
 
+    /// Queues an Event. It never waits for the API server.
     pub fn offer(&self, notice: Notice) {
-        if self.queue.try_send((clock::now(), notice)).is_err() {
+        let dropped = self.shared.queue().push(notice, clock::now());
+        // A full channel means that a wake-up is on its way already.
+        let _ = self.offered.try_send(());
+        if let Some(notice) = dropped {
+            self.shared.metrics.record(Sample::Dropped(Queue::Events));
+            // A timeline is recorded nowhere else. Findings are counted, and would flood the log.
+            if notice.timeline.is_some() {
+                log(&notice);
+            }
+        }
+    }
+}
+
+impl Shared {
+    fn queue(&self) -> MutexGuard<'_, EventQueue> {
+        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn publish(self: Arc<Self>, mut offers: mpsc::Receiver<()>) {
+        let mut in_flight = FuturesUnordered::new();
+        let (mut last_sent, mut spacing) = (Instant::now(), SPACING);
+        let mut open = true;
+        while open || !self.queue().is_empty() {
+            let due = self.queue().due().filter(|_| in_flight.len() < IN_FLIGHT);
+            let send_at = due.unwrap_or(last_sent).max(last_sent + spacing);
+            tokio::select! {
+                Some(answered) = in_flight.next() => {
+                    spacing = if answered { SPACING } else { (spacing * 2).min(WIDEST_SPACING) };
+                }
+                offer = offers.recv(), if open => open = offer.is_some(),
+                () = sleep_until(send_at), if due.is_some() => {
+                    last_sent = Instant::now();
+                    in_flight.extend(self.queue().take().map(|event| self.attempt(event)));
+                }
+            }
+        }
+    }
+
+    /// Returns whether the API server gave a final answer.
+    async fn attempt(&self, mut event: Box<Queued>) -> bool {
+        if !event.is_retry() {
+            log(&event.notice);
+        }
+        let Err(error) = self.create(&event).await else {
+            self.queue().finish(&event);
+            return true;
+        };
+        self.metrics.record(Sample::ApiError {
+            call: ApiCall::CreateEvent,
+            error: error.kind(),
+        });
+        tracing::warn!(pod = %event.notice.pod, "{}", error.explain("create", "events.events.k8s.io"));
+        if error.is_transient() && event.queued.elapsed() <= RETRY_FOR {
+            event.back_off(error.retry_after());
+            self.queue().put_back(event);
+        } else {
             self.metrics.record(Sample::Dropped(Queue::Events));
+            self.queue().finish(&event);
+        }
+        !error.is_transient()
+    }
+
+    async fn create(&self, Queued { notice, at, .. }: &Queued) -> Result<(), Error> {
+        let namespace = &notice.pod.namespace;
+        let path = format!("/apis/events.k8s.io/v1/namespaces/{namespace}/events");
+        let body = event_body(notice, *at, &self.node).to_string();
+        match within(ANSWER_WITHIN, self.client.post(&path, body.into())).await {
+            // An earlier attempt landed, or the namespace is going and takes no more.
+            Err(error)
+                if matches!(error.code(), Some(404 | 409))
+                    || error.has_cause("NamespaceTerminating") =>
+            {
+                Ok(())
+            }
+            result => result.map(drop),
         }
     }
 }
@@ -73,104 +157,4 @@ fn log(
         None if reason.is_warning() => tracing::warn!(%pod, %reason, note, "finding"),
         None => tracing::info!(%pod, %reason, note, "notice"),
     }
-}
-
-/// Returns whether the Event has been dealt with.
-async fn create(
-    client: &Client,
-    event: &Value,
-    at: Time,
-    notice: &Notice,
-    metrics: &Metrics,
-) -> bool {
-    let path = format!(
-        "/apis/events.k8s.io/v1/namespaces/{}/events",
-        notice.pod.namespace
-    );
-    let body = Bytes::from(event.to_string());
-    let pauses = ExponentialBuilder::new()
-        .with_max_delay(Duration::from_secs(8))
-        .with_jitter()
-        .without_max_times();
-    for pause in pauses.build() {
-        let error: Error = match within(ANSWER_WITHIN, client.post(&path, body.clone())).await {
-            Ok(_) => return true,
-            // An earlier attempt landed, or the namespace is going and takes no more.
-            Err(error)
-                if matches!(error.code(), Some(404 | 409))
-                    || error.has_cause("NamespaceTerminating") =>
-            {
-                return true;
-            }
-            Err(error) => error,
-        };
-        metrics.record(Sample::ApiError {
-            call: ApiCall::CreateEvent,
-            error: error.kind(),
-        });
-        tracing::warn!(pod = %notice.pod, "{}", error.explain("create", "events.events.k8s.io"));
-        if !error.is_transient() || clock::now().since(at) > RETRY_FOR {
-            break;
-        }
-        sleep(pause.max(error.retry_after())).await;
-    }
-    false
-}
-
-fn event(notice: &Notice, at: Time, node: &str) -> Value {
-    let pod = &notice.pod;
-    let mut annotations = BTreeMap::new();
-    if let Some(owner) = &notice.owner {
-        annotations.insert(
-            WORKLOAD_ANNOTATION,
-            format!("{}/{}", owner.kind, owner.name),
-        );
-        annotations.extend(
-            owner
-                .job
-                .as_ref()
-                .map(|job| (JOB_ANNOTATION, job.to_string())),
-        );
-    }
-    annotations.extend(
-        notice
-            .timeline
-            .as_ref()
-            .map(|timeline| (TIMELINE_ANNOTATION, json!(timeline).to_string())),
-    );
-    let field_path = notice.container.as_ref().map(|container| {
-        format!(
-            "spec.{}{{{}}}",
-            if container.init {
-                "initContainers"
-            } else {
-                "containers"
-            },
-            container.name
-        )
-    });
-    // The name stays the same through retries, so that none of them can make a second Event.
-    let stem = truncated(&pod.name, 200).trim_end_matches(['.', '-']);
-    let name = format!("{stem}.{:x}", clock::now().timestamp().as_nanosecond());
-    let action = match notice.reason {
-        Reason::EndpointWithdrawn => "Withdraw",
-        _ => "Observe",
-    };
-    json!({
-        "apiVersion": "events.k8s.io/v1",
-        "kind": "Event",
-        "metadata": {"name": name, "namespace": pod.namespace, "annotations": annotations},
-        "eventTime": format!("{:.6}", at.timestamp()),
-        "type": if notice.reason.is_warning() { "Warning" } else { "Normal" },
-        "reason": notice.reason,
-        "action": action,
-        "note": notice.note,
-        "reportingController": REPORTING_CONTROLLER,
-        "reportingInstance": truncated(node, 128),
-        "regarding": {
-            "apiVersion": "v1", "kind": "Pod",
-            "namespace": pod.namespace, "name": pod.name, "uid": pod.uid.to_string(),
-            "fieldPath": field_path,
-        },
-    })
 }

@@ -2,6 +2,8 @@
 
 mod client;
 mod error;
+mod event_body;
+mod event_queue;
 mod events;
 mod list;
 pub mod objects;
@@ -9,6 +11,7 @@ mod patch;
 mod patch_body;
 mod rights;
 mod watch;
+mod watched;
 
 pub use self::{
     client::{Client, configuration},
@@ -17,5 +20,7 @@ pub use self::{
     patch::write_status,
     patch_body::patch_body,
     rights::{confirm_rights, missing_rights},
-    watch::{WatchState, Watched, watch},
+    watch::watch,
+    watched::{WatchState, Watched},
 };
+pub(crate) use self::{list::Lister, watch::watch_with};

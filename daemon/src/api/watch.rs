@@ -6,56 +6,35 @@
 use std::{convert::Infallible, ops::RangeInclusive, sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::Deserialize;
 use tokio::{
+    runtime::Handle,
     sync::{mpsc, watch},
     time::Instant,
 };
 
 use super::{
-    Client, Error,
-    client::{OBJECT_LIMIT, within},
-    error::Status,
-    list::{self, Versioned},
+    client::{Client, OBJECT_LIMIT, within},
+    error::{Error, Status},
+    list::{self, Lister, Versioned},
     objects::Object,
+    watched::{WatchState, Watched},
 };
 use crate::{
     core::{Input, Update},
     metrics::Metrics,
-    model::{ApiCall, Sample},
+    model::Sample,
 };
 
 /// The server ends each watch within this time, so one that lasts longer has gone silent. It
 /// varies, so that the nodes of a cluster do not keep in step after an outage.
 const WATCH_SECONDS: RangeInclusive<u32> = 45..=52;
 const SILENT_AFTER: Duration = Duration::from_secs(55);
-const LIST_BEGINS_WITHIN: Duration = Duration::from_secs(30);
+const CREDENTIALS_WITHIN: Duration = Duration::from_secs(30);
 /// A watch that lasted this long was a success, however it ended.
 const STEADY_AFTER: Duration = Duration::from_secs(5);
 /// Any version that the server's cache has.
 const ANY_VERSION: &str = "0";
-
-/// A collection, and what the core keeps of its objects.
-pub trait Watched: Send + Sync + 'static {
-    type Spec: DeserializeOwned + Default + Send;
-    type Status: DeserializeOwned + Default + Send;
-    type Key: Send + 'static;
-    type Value: Send + 'static;
-    const RESOURCE: &'static str;
-    const CALL: ApiCall;
-
-    fn field_selector(&self) -> String {
-        String::new()
-    }
-
-    /// An object with no value is of no concern.
-    fn read(&self, object: Object<Self::Spec, Self::Status>) -> (Self::Key, Option<Self::Value>);
-
-    fn input(update: Update<Self::Key, Self::Value>) -> Input;
-}
-
-/// `Err`, with the reason, while a collection is not being followed.
-pub type WatchState = Result<(), String>;
 
 #[derive(Deserialize)]
 #[serde(tag = "type", content = "object", rename_all = "UPPERCASE")]
@@ -72,6 +51,7 @@ enum Change<T> {
 struct Watch<W> {
     watched: Arc<W>,
     client: Client,
+    lister: Lister,
     inputs: mpsc::Sender<Input>,
     metrics: Metrics,
     state: watch::Sender<WatchState>,
@@ -79,6 +59,7 @@ struct Watch<W> {
     listed: bool,
 }
 
+/// Sends the core a list of the collection, and then every change to it.
 pub async fn watch<W: Watched>(
     watched: Arc<W>,
     client: Client,
@@ -86,9 +67,26 @@ pub async fn watch<W: Watched>(
     metrics: Metrics,
     state: watch::Sender<WatchState>,
 ) -> Infallible {
+    let lister = Lister {
+        client: client.clone(),
+        runtime: Handle::current(),
+    };
+    watch_with(watched, client, lister, inputs, metrics, state).await
+}
+
+/// As [`watch()`], with lists kept off this connection and this thread.
+pub async fn watch_with<W: Watched>(
+    watched: Arc<W>,
+    client: Client,
+    lister: Lister,
+    inputs: mpsc::Sender<Input>,
+    metrics: Metrics,
+    state: watch::Sender<WatchState>,
+) -> Infallible {
     let mut watch = Watch {
         watched,
         client,
+        lister,
         inputs,
         metrics,
         state,
@@ -137,15 +135,16 @@ impl<W: Watched> Watch<W> {
 
     async fn list(&mut self) -> Result<(), Error> {
         let path = self.path(&[("resourceVersionMatch", "NotOlderThan")]);
-        let body = within(LIST_BEGINS_WITHIN, self.client.get(&path)).await?;
-        let list = list::read(self.watched.clone(), body).await?;
-        tracing::info!(resource = W::RESOURCE, kept = list.items.len(), "listed");
+        // The list may call for a patch before the watch has made its first request.
+        within(CREDENTIALS_WITHIN, self.client.renew_credentials()).await?;
+        let list = self.lister.list(self.watched.clone(), path).await?;
+        tracing::info!(resource = W::RESOURCE, kept = list.kept, "listed");
         let selector = self.watched.field_selector();
-        if list.items.is_empty() && !selector.is_empty() {
+        if list.kept == 0 && !selector.is_empty() {
             tracing::warn!("no {} match {selector}: is --node-name right?", W::RESOURCE);
         }
         (self.version, self.listed) = (list.version, true);
-        self.deliver(Update::Listed(list.items)).await;
+        self.deliver(list.input).await;
         Ok(())
     }
 
@@ -167,6 +166,8 @@ impl<W: Watched> Watch<W> {
                 if piece.ends_with(b"\n") || partial.len() > OBJECT_LIMIT {
                     let change = serde_json::from_slice(&std::mem::take(&mut partial))?;
                     self.apply(change).await?;
+                    // A burst of changes must not keep an exit waiting for the thread.
+                    tokio::task::yield_now().await;
                 }
             }
         }
@@ -194,15 +195,15 @@ impl<W: Watched> Watch<W> {
             (key, Some(value)) if exists => Update::Set(key, value),
             (key, _) => Update::Removed(key),
         };
-        self.deliver(update).await;
+        self.deliver(W::input(update)).await;
         self.version = version;
         Ok(())
     }
 
-    async fn deliver(&self, update: Update<W::Key, W::Value>) {
+    async fn deliver(&self, input: Input) {
         self.metrics.record(Sample::WatchAlive(W::CALL));
         // The core's thread has ended only if the process is ending.
-        let _ = self.inputs.send(W::input(update)).await;
+        let _ = self.inputs.send(input).await;
     }
 
     /// Reports a failure, and returns how long the server asked us to wait.

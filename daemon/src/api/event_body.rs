@@ -1,0 +1,71 @@
+//! What an Event says.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use crate::{
+    core::Notice,
+    model::{
+        JOB_ANNOTATION, REPORTING_CONTROLLER, Reason, TIMELINE_ANNOTATION, Time,
+        WORKLOAD_ANNOTATION, text::truncated,
+    },
+};
+
+pub fn event_body(notice: &Notice, at: Time, node: &str) -> Value {
+    let pod = &notice.pod;
+    let mut annotations = BTreeMap::new();
+    if let Some(owner) = &notice.owner {
+        annotations.insert(
+            WORKLOAD_ANNOTATION,
+            format!("{}/{}", owner.kind, owner.name),
+        );
+        annotations.extend(
+            owner
+                .job
+                .as_ref()
+                .map(|job| (JOB_ANNOTATION, job.to_string())),
+        );
+    }
+    annotations.extend(
+        notice
+            .timeline
+            .as_ref()
+            .map(|timeline| (TIMELINE_ANNOTATION, json!(timeline).to_string())),
+    );
+    let field_path = notice.container.as_ref().map(|container| {
+        format!(
+            "spec.{}{{{}}}",
+            if container.init {
+                "initContainers"
+            } else {
+                "containers"
+            },
+            container.name
+        )
+    });
+    // The name stays the same through retries, so that none of them can make a second Event.
+    let stem = truncated(&pod.name, 200).trim_end_matches(['.', '-']);
+    let name = format!("{stem}.{:x}", at.timestamp().as_nanosecond());
+    let action = match notice.reason {
+        Reason::EndpointWithdrawn => "Withdraw",
+        _ => "Observe",
+    };
+    json!({
+        "apiVersion": "events.k8s.io/v1",
+        "kind": "Event",
+        "metadata": {"name": name, "namespace": pod.namespace, "annotations": annotations},
+        "eventTime": format!("{:.6}", at.timestamp()),
+        "type": if notice.reason.is_warning() { "Warning" } else { "Normal" },
+        "reason": notice.reason,
+        "action": action,
+        "note": notice.note,
+        "reportingController": REPORTING_CONTROLLER,
+        "reportingInstance": truncated(node, 128),
+        "regarding": {
+            "apiVersion": "v1", "kind": "Pod",
+            "namespace": pod.namespace, "name": pod.name, "uid": pod.uid.to_string(),
+            "fieldPath": field_path,
+        },
+    })
+}
