@@ -1,0 +1,183 @@
+//! Builds each part of the daemon and connects them.
+
+use std::{net::SocketAddr, sync::Arc};
+
+use tokio::{
+    net::TcpListener,
+    runtime::Handle,
+    sync::{mpsc, watch},
+    task::JoinSet,
+};
+
+use super::{
+    args::Args,
+    askers::Askers,
+    effects::Effects,
+    error::Error,
+    event_loop::EventLoop,
+    health::Health,
+    scheduler::{Replies, Scheduler},
+};
+use crate::{
+    api::{
+        self, Lister, Publisher, WatchState, Watched,
+        objects::{Namespaces, Pods, Services},
+    },
+    clock,
+    consul::Consul,
+    core::{self, Core, Input},
+    http,
+    kernel::Node,
+    metrics::Metrics,
+    prober::Prober,
+};
+
+/// Watches wait when it is full: they lose nothing.
+const INBOX: usize = 256;
+
+pub struct Daemon {
+    pub event_loop: EventLoop,
+    /// None of them should ever end; one that does says why.
+    pub tasks: JoinSet<String>,
+    pub events: futures::future::BoxFuture<'static, ()>,
+}
+
+impl Daemon {
+    pub async fn start(args: &Args, metrics: Metrics, background: &Handle) -> Result<Self, Error> {
+        let node_name = args.settings.node_name()?.to_owned();
+        let config = core_config(args)?;
+        let catalog = config.catalog.clone();
+        let askers = Askers::new(
+            Prober::new()?,
+            Consul::new(&args.settings.consul, &node_name)?,
+            metrics.clone(),
+        );
+        let cluster = api::configuration(args.settings.kubeconfig.as_deref()).await?;
+        // Two connections, so that no list or Event stands in front of a patch.
+        let (urgent, patient) = (api::Client::new(&cluster)?, api::Client::new(&cluster)?);
+        let listener = listen(SocketAddr::new(args.listen_address, args.port), background)?;
+
+        let node = Node::open(&args.settings.kernel());
+        metrics.set_source(node.source(), node.exit_hook(), node.map_entries());
+        tracing::info!(version = env!("CARGO_PKG_VERSION"), node = node_name, mode = ?config.mode, source = %node.source(), "started");
+
+        let (inputs, inbox) = mpsc::channel(INBOX);
+        let pods = Arc::new(Pods {
+            node: node_name.clone(),
+            catalog: catalog.clone(),
+        });
+        let mut watches = Watches {
+            lister: Lister {
+                client: patient.clone(),
+                runtime: background.clone(),
+            },
+            inputs,
+            metrics: metrics.clone(),
+            tasks: JoinSet::new(),
+            states: Vec::new(),
+        };
+        watches.start(pods.clone(), &urgent, &Handle::current());
+        watches.start(Arc::new(Services), &patient, background);
+        watches.start(Arc::new(Namespaces(catalog)), &patient, background);
+        let Watches {
+            inputs,
+            mut tasks,
+            states: mut needs,
+            ..
+        } = watches;
+
+        let (permissions, state) =
+            watch::channel(Err("RBAC permissions are not confirmed yet".into()));
+        needs.push(state);
+        let confirm = api::confirm_rights(patient.clone(), config.mode, permissions);
+        tasks.spawn_on(async { match confirm.await {} }, background);
+
+        let (steps, steps_seen) = watch::channel(());
+        let serve = http::serve(
+            listener,
+            metrics.clone(),
+            Arc::new(Health {
+                inputs,
+                steps: steps_seen,
+                needs,
+            }),
+        );
+        tasks.spawn_on(
+            async { format!("the HTTP server: {}", serve.await) },
+            background,
+        );
+
+        let (publisher, events) = Publisher::new(patient, node_name, metrics.clone());
+        let effects = Effects {
+            client: urgent,
+            pods,
+            publisher,
+            metrics,
+            askers: Arc::new(askers),
+            background: background.clone(),
+            replies: Replies::default(),
+        };
+        let event_loop = EventLoop {
+            core: Core::new(config),
+            node,
+            scheduler: Scheduler::new(inbox),
+            effects,
+            steps,
+        };
+        Ok(Self {
+            event_loop,
+            tasks,
+            events: Box::pin(events),
+        })
+    }
+}
+
+struct Watches {
+    lister: Lister,
+    inputs: mpsc::Sender<Input>,
+    metrics: Metrics,
+    tasks: JoinSet<String>,
+    states: Vec<watch::Receiver<WatchState>>,
+}
+
+impl Watches {
+    fn start<W: Watched>(&mut self, watched: Arc<W>, client: &api::Client, on: &Handle) {
+        let (report, state) = watch::channel(Err(format!("{} are not listed yet", W::RESOURCE)));
+        self.states.push(state);
+        let watch = api::watch_with(
+            watched,
+            client.clone(),
+            self.lister.clone(),
+            self.inputs.clone(),
+            self.metrics.clone(),
+            report,
+        );
+        self.tasks.spawn_on(async { match watch.await {} }, on);
+    }
+}
+
+fn core_config(args: &Args) -> Result<core::Config, Error> {
+    let names = |list: &[String]| {
+        list.iter()
+            .filter(|name| !name.is_empty())
+            .cloned()
+            .collect()
+    };
+    Ok(core::Config {
+        started: clock::now(),
+        mode: args.settings.mode(),
+        triggers: args.triggers(),
+        include_namespaces: names(&args.include_namespaces),
+        exclude_namespaces: names(&args.exclude_namespaces),
+        catalog: Arc::new(args.settings.load_catalog()?),
+        consul_delay: args.settings.consul.delay(),
+    })
+}
+
+fn listen(address: SocketAddr, on: &Handle) -> Result<TcpListener, Error> {
+    let _entered = on.enter();
+    let listener =
+        std::net::TcpListener::bind(address).map_err(|cause| Error::Listen { address, cause })?;
+    listener.set_nonblocking(true)?;
+    Ok(TcpListener::from_std(listener)?)
+}
