@@ -3,9 +3,9 @@
 use aya_ebpf::{bindings::BPF_ANY, macros::raw_tracepoint, programs::RawTracePointContext};
 
 use crate::{
-    abi::{Container, Created, MAX_DEPTH, kind},
+    abi::{CgroupNames, Container, Kind, MAX_DEPTH},
     kernel::{Cgroup, read, read_text, setting},
-    maps::{CONTAINERS, count_loss, record, send},
+    maps::{CONTAINERS, Record, count_loss, header, send},
 };
 
 /// The ID of the cgroup that the daemon sees as the root. Nothing outside it is followed.
@@ -65,19 +65,19 @@ fn created(cgroup: Cgroup) -> Option<()> {
     cgroup.is_v2().then_some(())?;
     let parent = cgroup.parent()?;
     may_hold_containers(parent)?;
-    let mut created = Created {
-        record: record(kind::CREATED, cgroup.id()),
-        name: [0; _],
+    let names = CgroupNames {
+        own: [0; _],
         parent: [0; _],
     };
+    let mut created = Record(header(Kind::Created, cgroup.id()), names);
     let name = cgroup.name();
-    ends_in_id(name, read_text(name, &mut created.name)).then_some(())?;
-    read_text(parent.name(), &mut created.parent);
+    ends_in_id(name, read_text(name, &mut created.1.own)).then_some(())?;
+    read_text(parent.name(), &mut created.1.parent);
     let container = Container {
-        awaits_main: 1,
+        main_began_before: u64::MAX,
         ..Container::default()
     };
-    match CONTAINERS.insert(created.record.cgroup, container, BPF_ANY.into()) {
+    match CONTAINERS.insert(created.0.cgroup, container, BPF_ANY.into()) {
         Ok(()) => send(&created),
         Err(_) => count_loss(),
     }
@@ -89,7 +89,7 @@ fn ew_rmdir(context: RawTracePointContext) -> i32 {
     let cgroup = Cgroup(context.arg(0));
     let id = cgroup.id();
     if cgroup.is_v2() && CONTAINERS.remove(id).is_ok() {
-        send(&record(kind::REMOVED, id));
+        send(&header(Kind::Removed, id));
     }
     0
 }

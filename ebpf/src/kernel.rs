@@ -118,6 +118,26 @@ impl Task {
         let namespaces: u64 = field!(self.0, task_namespaces);
         field!(namespaces, namespaces_mount)
     }
+
+    #[inline(always)]
+    pub fn pid_namespace(self) -> u64 {
+        const UPID_SIZE: u64 = 16;
+        let pid: u64 = field!(self.leader().0, task_pid);
+        let level: u32 = field!(pid, pid_level);
+        let innermost = pid + offset!(pid_numbers) + UPID_SIZE * u64::from(level);
+        field!(innermost, upid_namespace)
+    }
+
+    /// Process 1 of its PID namespace.
+    #[inline(always)]
+    pub fn init(self) -> Self {
+        Self(field!(self.pid_namespace(), pid_namespace_init))
+    }
+
+    #[inline(always)]
+    pub fn is_pid_one(self) -> bool {
+        self.init().process_id() == self.process_id()
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]

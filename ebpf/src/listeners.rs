@@ -3,10 +3,11 @@
 use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
 
 use crate::{
-    abi::{Record, flag, kind},
+    abi::{Kind, Socket},
     cgroups::container_of,
     kernel::{Cgroup, Iteration, field},
-    maps::{record, send_if_room},
+    maps::{Record, header},
+    rate_limit::send_within_limit,
 };
 
 const AF_INET: u16 = 2;
@@ -20,13 +21,13 @@ const TCP_LISTEN: u8 = 10;
 fn ew_socket(context: RawTracePointContext) -> i32 {
     let (old, new): (u8, u8) = (context.arg(1), context.arg(2));
     let kind = match (old == TCP_LISTEN, new == TCP_LISTEN) {
-        (false, true) => kind::LISTENING,
+        (false, true) => Kind::Listening,
         // An accepted connection begins as a copy of its listener, and leaves that state too.
-        (true, false) if new == TCP_CLOSE => kind::CLOSED,
+        (true, false) if new == TCP_CLOSE => Kind::Closed,
         _ => return 0,
     };
     if let Some(record) = describe(kind, context.arg(0)) {
-        send_if_room(&record);
+        send_within_limit(record.0.cgroup, &record);
     }
     0
 }
@@ -47,7 +48,7 @@ extern "C" fn ew_listeners(iteration: Iteration) -> i32 {
     let sock: u64 = field!(socket, socket_sock);
     let state: u8 = field!(sock, sock_state);
     if state == TCP_LISTEN
-        && let Some(record) = describe(kind::LISTENING, sock)
+        && let Some(record) = describe(Kind::Listening, sock)
     {
         iteration.write(&record);
     }
@@ -55,7 +56,7 @@ extern "C" fn ew_listeners(iteration: Iteration) -> i32 {
 }
 
 #[inline(always)]
-fn describe(kind: u16, sock: u64) -> Option<Record> {
+fn describe(kind: Kind, sock: u64) -> Option<Record<Socket>> {
     matches!(field!(sock, sock_protocol), IPPROTO_TCP | IPPROTO_MPTCP).then_some(())?;
     let loopback = match field!(sock, sock_family) {
         AF_INET => is_loopback(field!(sock, sock_address)),
@@ -66,12 +67,14 @@ fn describe(kind: u16, sock: u64) -> Option<Record> {
         }
         _ => return None,
     };
-    let port: u16 = field!(sock, sock_port);
-    let mut record = record(kind, container_of(Cgroup(field!(sock, sock_cgroup)))?);
-    record.socket = sock;
-    record.value = port.into();
-    record.flags = if loopback { flag::LOOPBACK } else { 0 };
-    Some(record)
+    let container = container_of(Cgroup(field!(sock, sock_cgroup)))?;
+    let socket = Socket {
+        id: sock,
+        port: field!(sock, sock_port),
+        loopback,
+        padding: [0; _],
+    };
+    Some(Record(header(kind, container), socket))
 }
 
 #[inline(always)]

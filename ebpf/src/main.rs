@@ -7,13 +7,14 @@
 #![no_main]
 #![feature(asm_experimental_arch)]
 
-#[path = "../../daemon/src/kernel/ebpf/abi.rs"]
+#[path = "../../daemon/src/kernel/abi.rs"]
 mod abi;
 mod cgroups;
 mod kernel;
 mod listeners;
 mod maps;
 mod processes;
+mod rate_limit;
 mod signals;
 
 #[unsafe(no_mangle)]

@@ -9,7 +9,7 @@ use aya_ebpf::{
     maps::{Array, HashMap, RingBuf},
 };
 
-use crate::abi::{Container, MAX_CONTAINERS, Main, Record, kind};
+use crate::abi::{Container, Header, Kind, MAX_CONTAINERS, Main};
 
 #[map]
 pub static CONTAINERS: HashMap<u64, Container> = HashMap::with_max_entries(MAX_CONTAINERS, 0);
@@ -24,16 +24,24 @@ static RECORDS: RingBuf = RingBuf::with_byte_size(4096, 0);
 #[map]
 static LOST: Array<u64> = Array::with_max_entries(1, 0);
 
+/// A header, and the body that its kind calls for.
+#[repr(C)]
+pub struct Record<T>(pub Header, pub T);
+
 #[inline(always)]
-pub fn record(kind: u16, cgroup: u64) -> Record {
-    Record {
+pub fn header(kind: Kind, cgroup: u64) -> Header {
+    Header {
         // SAFETY: the helper has no preconditions.
         at: unsafe { bpf_ktime_get_ns() },
         cgroup,
         lost: LOST.get(0).copied().unwrap_or(0),
         kind,
-        ..Record::default()
     }
+}
+
+#[inline(always)]
+pub fn unread_bytes() -> u64 {
+    RECORDS.query(BPF_RB_AVAIL_DATA.into())
 }
 
 #[inline(always)]
@@ -43,10 +51,10 @@ pub fn send<T>(record: &T) {
     }
 }
 
-/// For what a pod can cause at will: it gets half the buffer, so it cannot crowd out an exit.
+/// Signals and listeners get half the buffer, so that they cannot crowd out an exit.
 #[inline(always)]
-pub fn send_if_room(record: &Record) {
-    if RECORDS.query(BPF_RB_AVAIL_DATA.into()) > RECORDS.query(BPF_RB_RING_SIZE.into()) / 2 {
+pub fn send_if_room<T>(record: &T) {
+    if unread_bytes() > RECORDS.query(BPF_RB_RING_SIZE.into()) / 2 {
         count_loss();
     } else {
         send(record);
@@ -58,10 +66,21 @@ pub fn count_loss() {
     let Some(lost) = LOST.get_ptr_mut(0) else {
         return;
     };
-    // SAFETY: an atomic add to a map value. `core` has no `fetch_add` for this target.
-    unsafe { asm!("lock *(u64 *)({} + 0) += {}", in(reg) lost, in(reg) 1_u64) };
+    // SAFETY: it is a map value.
+    unsafe { increment(lost) };
     // The daemon reads the count whenever it has emptied the buffer. If it already has, wake it.
-    if RECORDS.query(BPF_RB_AVAIL_DATA.into()) == 0 {
-        let _ = RECORDS.output::<Record>(&record(kind::LOST, 0), 0);
+    if unread_bytes() == 0 {
+        let _ = RECORDS.output::<Header>(&header(Kind::Lost, 0), 0);
     }
+}
+
+/// An atomic add, which `core` lacks for this target.
+///
+/// # Safety
+///
+/// `counter` must point into a map value.
+#[inline(always)]
+pub unsafe fn increment(counter: *mut u64) {
+    // SAFETY: the caller vouches for the pointer.
+    unsafe { asm!("lock *(u64 *)({} + 0) += {}", in(reg) counter, in(reg) 1_u64) };
 }

@@ -12,15 +12,15 @@ use aya_ebpf::{
 };
 
 use crate::{
-    abi::{Main, Process, ending, kind},
+    abi::{ExitStatus, Kind, Main, Process, RateLimit},
     cgroups::container_of,
     kernel::{Iteration, Task, field, offset, read},
-    maps::{CONTAINERS, MAINS, count_loss, record, send},
+    maps::{CONTAINERS, MAINS, Record, count_loss, header, send},
 };
 
 /// The container whose main process `task` belongs to.
 #[inline(always)]
-pub fn container_led_by(task: Task, process_id: u32) -> Option<u64> {
+pub fn container_of_main(task: Task, process_id: u32) -> Option<u64> {
     // SAFETY: the map is preallocated, so the value stays readable even if it is removed.
     let main = unsafe { *MAINS.get(process_id)? };
     (main.started == task.started()).then_some(main.cgroup)
@@ -33,10 +33,19 @@ fn came_from_runtime(task: Task, container: u64) -> bool {
         && container_of(parent.cgroup()) != Some(container)
 }
 
+/// A main process is process 1, or shares the PID namespace of the node or of another container.
+/// Any other process has joined the namespace of the real main process.
+#[inline(always)]
+fn has_main_pid_namespace(task: Task, container: u64) -> bool {
+    task.is_pid_one()
+        || task.pid_namespace() == task.parent().pid_namespace()
+        || container_of(task.init().cgroup()).is_some_and(|other| other != container)
+}
+
 /// A post-start hook can reach its exec before a main process whose image is slow to read. Tasks
 /// are listed in their order of arrival, so the head of the list is enough.
 #[inline(always)]
-fn has_elder(task: Task) -> bool {
+fn has_older_process(task: Task) -> bool {
     let started = task.started();
     let head = task.css_set() + offset!(css_set_tasks);
     let mut link: u64 = read(head);
@@ -64,15 +73,22 @@ fn executed(task: Task) -> Option<()> {
     // Nearly every exec on the node ends here.
     (task.css_set() != task.parent().css_set()).then_some(())?;
     let cgroup = container_of(task.cgroup())?;
-    // SAFETY: the map is preallocated, and only the container's oldest process writes here.
+    // SAFETY: the map is preallocated, so the value stays writable even if it is removed.
     let container = unsafe { &mut *CONTAINERS.get_ptr_mut(cgroup)? };
-    if container.awaits_main == 0 || !came_from_runtime(task, cgroup) || has_elder(task) {
+    let started = task.started();
+    if started >= container.main_began_before || !came_from_runtime(task, cgroup) {
         return None;
     }
-    (container.awaits_main, container.was_started) = (0, 1);
-    let started = task.started();
+    if has_older_process(task) || !has_main_pid_namespace(task, cgroup) {
+        // The main process is this one or an older one, even if it later leaves the cgroup.
+        container.main_began_before = started.min(container.main_began_before);
+        return None;
+    }
+    (container.main_began_before, container.was_started) = (0, 1);
+    // The daemon takes a start to mean that it sees every listener from now on.
+    container.rate_limit = RateLimit::default();
     match MAINS.insert(task.process_id(), Main { cgroup, started }, BPF_ANY.into()) {
-        Ok(()) => send(&record(kind::STARTED, cgroup)),
+        Ok(()) => send(&header(Kind::Started, cgroup)),
         Err(_) => count_loss(),
     }
     Some(())
@@ -95,7 +111,7 @@ fn ew_exit_fentry(_: FEntryContext) -> i32 {
 fn exited() -> Option<()> {
     let process_id = (bpf_get_current_pid_tgid() >> 32) as u32;
     let task = Task::current();
-    let cgroup = container_led_by(task, process_id)?;
+    let cgroup = container_of_main(task, process_id)?;
     (!task.is_alive()).then_some(())?;
     // Two last threads can both get here. The one that removes the entry reports.
     MAINS.remove(process_id).ok()?;
@@ -106,16 +122,20 @@ fn exited() -> Option<()> {
         field!(task.leader().0, task_exit_code)
     };
     let oom_mm: u64 = field!(task.signal(), signal_oom_mm);
-    let mut record = record(kind::EXITED, cgroup);
-    record.value = status & 0xffff | ending::ENDED;
-    if oom_mm != 0 {
-        record.value |= ending::OOM_VICTIM;
+    let oom_victim = if oom_mm != 0 {
+        ExitStatus::OOM_VICTIM
+    } else {
+        0
+    };
+    let status = ExitStatus(u64::from(status & 0xffff) | ExitStatus::EXITED | oom_victim);
+    let record = Record(header(Kind::Exited, cgroup), status);
+    // The cgroup can be gone already, if the process had left it.
+    if let Some(container) = CONTAINERS.get_ptr_mut(cgroup) {
+        // SAFETY: the map is preallocated, and only the thread that removed the entry gets here.
+        let container = unsafe { &mut *container };
+        container.main_began_before = 0;
+        (container.exited_at, container.exit_status) = (record.0.at, status);
     }
-    // SAFETY: the map is preallocated, and only the thread that removed the entry writes here.
-    let container = unsafe { &mut *CONTAINERS.get_ptr_mut(cgroup)? };
-    container.awaits_main = 0;
-    container.ended_at = record.at;
-    container.ending = record.value;
     send(&record);
     Some(())
 }
@@ -124,20 +144,37 @@ fn exited() -> Option<()> {
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "iter/task")]
 extern "C" fn ew_processes(iteration: Iteration) -> i32 {
-    const PF_FORKNOEXEC: u32 = 0x40;
     let task = Task(iteration.argument(0));
-    if task.0 != 0
-        && let Some(cgroup) = container_of(task.cgroup())
-    {
-        let flags: u32 = field!(task.leader().0, task_flags);
-        let may_be_main =
-            flags & PF_FORKNOEXEC == 0 && came_from_runtime(task, cgroup) && task.is_alive();
+    if task.0 == 0 {
+        return 0;
+    }
+    let (id, mount_namespace) = (task.process_id(), task.mount_namespace());
+    let cgroup = container_of(task.cgroup()).unwrap_or(0);
+    let main_of = container_of_main(task, id).unwrap_or(0);
+    // Outside containers, only main processes and the oldest in each mount namespace matter.
+    if cgroup != 0 || main_of != 0 || mount_namespace != task.parent().mount_namespace() {
         iteration.write(&Process {
             cgroup,
+            main_of,
             started: task.started(),
-            id: task.process_id(),
-            may_be_main: may_be_main.into(),
+            mount_namespace,
+            id,
+            is_alive: task.is_alive(),
+            from_runtime: cgroup != 0 && may_be_adopted(task, cgroup),
+            is_pid_one: task.is_pid_one(),
+            padding: 0,
         });
     }
     0
+}
+
+#[inline(always)]
+fn may_be_adopted(task: Task, container: u64) -> bool {
+    const PF_FORKNOEXEC: u32 = 0x40;
+    let flags: u32 = field!(task.leader().0, task_flags);
+    // The current task is the daemon, which shares the node's PID namespace with the runtime.
+    flags & PF_FORKNOEXEC == 0
+        && task.parent().pid_namespace() == Task::current().pid_namespace()
+        && came_from_runtime(task, container)
+        && has_main_pid_namespace(task, container)
 }

@@ -5,11 +5,12 @@ use aya_ebpf::{
 };
 
 use crate::{
-    abi::{flag, kind},
+    abi::{Kind, Signal},
     cgroups::container_of,
     kernel::{Task, field},
-    maps::{record, send_if_room},
-    processes::container_led_by,
+    maps::{Record, header, send_if_room},
+    processes::container_of_main,
+    rate_limit::send_within_limit,
 };
 
 const TRACE_SIGNAL_IGNORED: u32 = 1;
@@ -37,8 +38,8 @@ fn was_sent_by_current_task(info: u64) -> bool {
 }
 
 #[inline(always)]
-fn generated(number: u32, info: u64, target: Task, result: u32) -> Option<()> {
-    let cgroup = container_led_by(target, target.process_id())?;
+fn generated(number: u8, info: u64, target: Task, result: u32) -> Option<()> {
+    let cgroup = container_of_main(target, target.process_id())?;
     was_sent_by_current_task(info).then_some(())?;
     let sender = container_of(Task::current().cgroup());
     let ignored = result == TRACE_SIGNAL_IGNORED;
@@ -46,15 +47,17 @@ fn generated(number: u32, info: u64, target: Task, result: u32) -> Option<()> {
     if sender == Some(cgroup) || ignored && target.is_group_exiting() {
         return None;
     }
-    let mut record = record(kind::SIGNALLED, cgroup);
-    record.value = number;
-    record.sender = bpf_get_current_comm().ok()?;
-    if ignored {
-        record.flags |= flag::IGNORED;
+    let signal = Signal {
+        sender: bpf_get_current_comm().ok()?,
+        number,
+        ignored,
+        from_container: sender.is_some(),
+        padding: [0; _],
+    };
+    let record = Record(header(Kind::Signalled, cgroup), signal);
+    match sender {
+        Some(sender) => send_within_limit(sender, &record)?,
+        None => send_if_room(&record),
     }
-    if sender.is_some() {
-        record.flags |= flag::FROM_CONTAINER;
-    }
-    send_if_room(&record);
     Some(())
 }

@@ -15,12 +15,12 @@ mod model {
 
 #[path = "../../daemon/src/kernel"]
 mod kernel {
+    pub mod abi;
     pub mod cgroup {
         mod name;
         pub use name::Name;
     }
     pub mod ebpf {
-        pub mod abi;
         pub mod btf;
         pub mod record;
     }
@@ -32,10 +32,11 @@ mod kernel {
 use std::sync::LazyLock;
 
 use kernel::{
+    abi::Process,
     cgroup::Name,
     ebpf::{
         btf::Btf,
-        record::{Event, Record, parse_process},
+        record::{Event, Record, decode},
     },
     pidfd::stat::Stat,
 };
@@ -90,7 +91,7 @@ fn check(name: &Name) {
 }
 
 fn record(bytes: &[u8]) {
-    parse_process(bytes);
+    decode::<Process>(bytes);
     match Record::parse(bytes).map(|record| record.event) {
         Some(Event::Created(Some(name))) => check(&name),
         Some(Event::Socket(_, Some(listener))) => assert_ne!(listener.port, 0),

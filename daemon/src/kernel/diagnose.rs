@@ -1,9 +1,10 @@
 //! What works on this node, for `exitwatch check`.
 
 use super::{
-    Config, Error,
     cgroup::{Tree, Version},
+    config::Config,
     ebpf::{self, ExitHook, load},
+    error::Error,
     pidfd,
 };
 use crate::model::Source;
@@ -37,11 +38,11 @@ pub fn diagnose(config: &Config) -> Vec<Diagnosis> {
         ]);
     }
     if config.allows(Source::Ebpf) {
-        lines.push(line("probes", ebpf::rehearse(config).map(describe_hook)));
+        lines.push(line("probes", ebpf::dry_run(config).map(describe_hook)));
     }
     let falls_back = lines.iter().any(|line| line.outcome.is_err());
     if config.allows(Source::Pidfd) && (falls_back || !config.allows(Source::Ebpf)) {
-        let works = Tree::find(&config.cgroup_root).and_then(|_| pidfd::rehearse());
+        let works = Tree::find(&config.cgroup_root).and_then(|_| pidfd::dry_run());
         let works = works.map(|()| "sees exits, but no exit codes, signals or listeners".into());
         lines.push(line("pidfd", works));
     }

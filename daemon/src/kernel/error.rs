@@ -1,9 +1,11 @@
-//! Why a source does not work, and what would mend it.
+//! Why a source does not work, and what would fix it.
 
 use std::{
     io,
     path::{Path, PathBuf},
 };
+
+use crate::error_chain::with_causes;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -41,17 +43,13 @@ impl Error {
         Self::Read { path, cause }
     }
 
-    /// Keeps the innermost cause too, since that is where aya has the kernel's answer.
+    /// Keeps the causes too, since that is where aya has the kernel's answer.
     pub(super) fn bpf(action: impl Into<String>, error: &dyn std::error::Error) -> Self {
-        let mut cause = last_lines(&error.to_string());
-        if let Some(inner) = std::iter::successors(error.source(), |inner| inner.source()).last() {
-            cause = format!("{cause}: {inner}");
-        }
-        let action = action.into();
+        let (action, cause) = (action.into(), last_lines(&with_causes(error)));
         Self::Bpf { action, cause }
     }
 
-    /// The change that would mend it.
+    /// The change that would fix it.
     pub fn fix(&self) -> &'static str {
         match self {
             Self::Read { .. } | Self::NoCgroups(_) => {

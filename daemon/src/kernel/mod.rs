@@ -1,42 +1,27 @@
 //! Everything between the kernel and the core. `docs/kernel.md` describes what each source sees.
 
+mod abi;
 mod cgroup;
+mod config;
 mod diagnose;
 mod ebpf;
 mod error;
+mod lock;
 mod pidfd;
 mod readable;
 mod scans;
-
-use std::{
-    path::PathBuf,
-    sync::{Mutex, MutexGuard, PoisonError},
-};
+#[cfg(test)]
+mod seeded;
 
 use tracing::{info, warn};
 
 pub use self::{
+    config::Config,
     diagnose::{Diagnosis, Problem, diagnose},
     ebpf::ExitHook,
     error::Error,
 };
 use crate::model::{NodeInput, Source};
-
-#[derive(Clone, Debug)]
-pub struct Config {
-    /// The best source to try; `None` is the best there is.
-    pub source: Option<Source>,
-    /// Where the node's cgroups are mounted.
-    pub cgroup_root: PathBuf,
-    /// Rounded up to a power of two, and to at least a page.
-    pub ring_buffer_kib: u32,
-}
-
-impl Config {
-    fn allows(&self, source: Source) -> bool {
-        self.source.is_none_or(|best| best <= source)
-    }
-}
 
 /// The node's containers, as the best source that works here sees them.
 pub struct Node(Watcher);
@@ -48,7 +33,7 @@ enum Watcher {
 }
 
 impl Node {
-    /// Steps down from the best source until one works, and logs why. Needs a Tokio runtime.
+    /// Falls back from the best source until one works, and logs why. Needs a Tokio runtime.
     pub fn open(config: &Config) -> Self {
         Self::open_with_hooks(config, ExitHook::LADDER)
     }
@@ -98,7 +83,7 @@ impl Node {
         }
     }
 
-    /// The next report. The first inventory comes unasked, as does one after each loss.
+    /// The next report. The first inventory comes unasked, as does one once losses have stopped.
     /// Cancel-safe. It never returns under [`Source::Status`].
     pub async fn next(&mut self) -> Result<NodeInput, Error> {
         match &mut self.0 {
@@ -124,20 +109,5 @@ impl Node {
             Watcher::Pidfd(_) | Watcher::Status => None,
         };
         move || maps.as_ref().map_or(0, |maps| maps.entries())
-    }
-}
-
-/// A panic in a scan ends the daemon through [`Error::Scan`], so poison needs no report of its own.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Property tests draw the same cases on every run.
-#[cfg(test)]
-fn seeded() -> proptest::test_runner::Config {
-    proptest::test_runner::Config {
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..Default::default()
     }
 }

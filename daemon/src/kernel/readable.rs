@@ -7,7 +7,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use aya::maps::{MapData, RingBuf};
 use tokio::io::{Interest, unix::AsyncFd};
 
-use super::Error;
+use super::error::Error;
 
 /// Owns one descriptor for its whole life.
 pub trait Owner: AsRawFd {}

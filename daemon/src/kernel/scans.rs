@@ -8,7 +8,7 @@ use tokio::{
 };
 use tracing::warn;
 
-use super::Error;
+use super::error::Error;
 use crate::{clock, model::Time};
 
 const MIN_PAUSE: Duration = Duration::from_millis(100);
@@ -129,8 +129,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_failed_scan_yields_nothing_and_is_tried_again() {
-        let mended = AtomicBool::new(false);
-        let mut scans = Scans::new(move || match mended.swap(true, Ordering::Relaxed) {
+        let fixed = AtomicBool::new(false);
+        let mut scans = Scans::new(move || match fixed.swap(true, Ordering::Relaxed) {
             true => Ok(()),
             false => Err(Error::Record),
         });

@@ -13,7 +13,7 @@ use std::{
         fd::OwnedFd,
         unix::process::{CommandExt, parent_id},
     },
-    process::{self, Command, Stdio},
+    process::{self, Child, Command, Stdio},
     thread,
     time::Duration,
 };
@@ -38,6 +38,7 @@ static ENTRY: extern "C" fn() = {
 #[derive(Default)]
 struct Actor {
     sockets: HashMap<String, OwnedFd>,
+    sandbox: Option<Child>,
 }
 
 fn again(first: &str) -> Command {
@@ -92,6 +93,12 @@ impl Actor {
                 let mut worker = again("sleep");
                 drop(worker.stdin(Stdio::null()).stdout(Stdio::null()).spawn());
             }
+            ["start-sandbox"] => self.sandbox = Some(start_sandbox()),
+            ["end-sandbox"] => {
+                let mut sandbox = self.sandbox.take().unwrap();
+                sandbox.kill().unwrap();
+                sandbox.wait().unwrap();
+            }
             ["sleep"] => thread::sleep(Duration::MAX),
             ["run-workers", count] => (0..number(count)).for_each(|_| run_worker()),
             ["handle", signal] => {
@@ -101,6 +108,11 @@ impl Actor {
             ["kill", process, signal] => {
                 // SAFETY: no memory is involved.
                 assert_eq!(unsafe { libc::kill(number(process), number(signal)) }, 0);
+            }
+            ["kill-often", process, signal, count] => {
+                for _ in 0..number(count) {
+                    self.obey(&["kill", process, signal]);
+                }
             }
             ["alarm"] => {
                 // SAFETY: no memory is involved.
@@ -165,6 +177,21 @@ fn listen_twice(address: &str) -> String {
     net::listen(&second, 8).unwrap_err();
     std::mem::forget(first);
     "ok".into()
+}
+
+/// A child with PID and mount namespaces of its own, which makes it look like a main process.
+fn start_sandbox() -> Child {
+    let mut sandbox = again("sleep");
+    // SAFETY: no memory is involved, and the closure makes one system call.
+    unsafe {
+        assert_eq!(libc::unshare(libc::CLONE_NEWPID), 0);
+        sandbox.pre_exec(|| match libc::unshare(libc::CLONE_NEWNS) {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        });
+    }
+    let sandbox = sandbox.stdin(Stdio::null()).stdout(Stdio::null());
+    sandbox.spawn().unwrap()
 }
 
 /// A short process that signals its parent and exits.

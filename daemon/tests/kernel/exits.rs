@@ -7,7 +7,7 @@ use exitwatch::{
     model::{Change, Ending, NodeInput, Source},
 };
 
-use crate::world::*;
+use crate::{watch::*, world::*};
 
 #[test]
 fn an_exit_is_reported_once_with_its_code() {
@@ -77,7 +77,7 @@ fn a_command_that_was_running_before_the_watch_is_not_the_main_process() {
     for source in BOTH {
         let world = World::new();
         let (cgroup, main) = world.container();
-        let command = cgroup.start();
+        let command = cgroup.exec(&main);
         let mut watch = world.watch(source);
         command.end("exit 1");
         watch.assert_running(&cgroup);
@@ -188,7 +188,7 @@ fn a_main_process_in_a_nested_cgroup_is_followed() {
     };
     in_every_case(nested, |(watch, cgroup, mut main)| {
         let scope = cgroup.nested("container/init.scope");
-        main.tell(&format!("join {}", scope.path.display()));
+        main.move_to(&scope.path);
         cgroup.nested("container").run("exit 1");
         watch.assert_running(cgroup);
         main.end("exit 7");
@@ -203,7 +203,7 @@ fn a_main_process_that_leaves_its_cgroup_has_not_exited() {
         let mut watch = world.watch(source);
         let (cgroup, mut main) = world.container();
         watch.assert_running(&cgroup);
-        main.tell(&format!("join {}", world.root.display()));
+        main.move_to(&world.root);
         watch.assert_running(&cgroup);
         main.end("exit 7");
         watch.assert_exits(&cgroup, Ending::Code(7));
@@ -220,7 +220,7 @@ fn the_oom_killer_is_told_from_any_other_sigkill() {
     if let Some(v1) = &v1 {
         fs::write(v1.root.join("memory.limit_in_bytes"), "16M").unwrap();
         fs::write(v1.root.join("memory.swappiness"), "0").unwrap();
-        main.tell(&format!("join {}", v1.root.display()));
+        main.move_to(&v1.root);
     } else {
         fs::write(world.root.join("memory.max"), "16M").expect("needs the memory controller");
         let _ = fs::write(world.root.join("memory.swap.max"), "0");

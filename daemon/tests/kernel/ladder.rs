@@ -8,7 +8,7 @@ use exitwatch::{
 };
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 
-use crate::world::*;
+use crate::{watch::*, world::*};
 
 /// Capabilities belong to a thread, and pass to the threads that it starts.
 fn with_only<T: Send>(held: CapabilitySet, action: impl FnOnce() -> T + Send) -> T {

@@ -2,9 +2,12 @@
 //! `cargo xtask qemu` runs the same tests on older kernels.
 
 mod actor;
+mod adoption;
 mod exits;
+mod floods;
 mod ladder;
 mod listeners;
 mod scans;
 mod signals;
+mod watch;
 mod world;

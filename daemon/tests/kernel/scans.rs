@@ -2,7 +2,7 @@
 
 use exitwatch::model::{Change, Ending, NodeInput, Source};
 
-use crate::{listeners::ports, world::*};
+use crate::{listeners::ports, watch::*, world::*};
 
 const HASH: &str = "0123456789abcdef0123456789abcdef";
 

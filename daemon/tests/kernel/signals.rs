@@ -2,7 +2,7 @@
 
 use exitwatch::model::{Change, Ending, NodeInput, Signal, Source};
 
-use crate::world::*;
+use crate::{watch::*, world::*};
 
 fn signalled(number: u8, ignored: bool, from_runtime: bool) -> Change {
     Change::Signalled(Signal {

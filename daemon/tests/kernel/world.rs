@@ -1,31 +1,22 @@
-//! A cgroup subtree for each test, containers in it, and a `Node` that watches it alone.
+//! A cgroup subtree for each test, and containers in it.
 
 #![allow(unsafe_code, reason = "a container is set up between fork and exec")]
 
 use std::{
-    collections::BTreeSet,
     env,
     fs::{self, File},
     io::{self, BufRead, BufReader, Write},
-    os::unix::process::CommandExt,
+    os::{fd::AsRawFd, unix::process::CommandExt},
     path::{Path, PathBuf},
     process::{self, Child, Command, Stdio},
     sync::atomic::{AtomicU32, Ordering},
     time::{Duration, Instant},
 };
 
-use exitwatch::{
-    clock,
-    kernel::{Config, ExitHook, Node},
-    model::{Change, Ending, Inventory, Listener, NodeInput, Source},
-};
-use tokio::runtime::Runtime;
-
 use crate::actor;
 
-pub const BOTH: [Source; 2] = [Source::Ebpf, Source::Pidfd];
 pub const POD: &str = "0a1b2c3d-0000-4000-8000-123456789abc";
-const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 fn unique() -> u32 {
     static NEXT: AtomicU32 = AtomicU32::new(0);
@@ -62,19 +53,6 @@ impl World {
         let root = hierarchy.join(format!("exitwatch-test-{}-{}", process::id(), unique()));
         fs::create_dir(&root).expect("these tests need root, to create cgroups");
         Self { root }
-    }
-
-    pub fn config(&self, source: Source) -> Config {
-        Config {
-            source: Some(source),
-            cgroup_root: self.root.clone(),
-            ring_buffer_kib: 256,
-        }
-    }
-
-    /// Returns once the first inventory is in.
-    pub fn watch(&self, source: Source) -> Watch {
-        Watch::open(&self.config(source), source)
     }
 
     pub fn cgroup(&self) -> Cgroup {
@@ -122,9 +100,24 @@ pub struct Cgroup {
 }
 
 impl Cgroup {
-    /// Starts a process as a runtime does a main process, or a command run in the container.
+    /// Starts a process as a runtime does a main process.
     pub fn start(&self) -> Process {
         Process::ready(self.command("ready", libc::CLONE_NEWNS | libc::CLONE_NEWNET))
+    }
+
+    /// Starts one as `kubectl exec` does: in the PID and mount namespaces of `main`.
+    pub fn exec(&self, main: &Process) -> Process {
+        let open = |name| File::open(format!("/proc/{}/ns/{name}", main.id())).unwrap();
+        let (processes, mounts) = (open("pid"), open("mnt"));
+        let mut command = self.command("ready", 0);
+        // SAFETY: the closure makes one system call.
+        unsafe { command.pre_exec(move || join_namespace(&mounts)) };
+        // A thread of its own, since joining a PID namespace affects all its later children.
+        let thread = std::thread::spawn(move || {
+            join_namespace(&processes).unwrap();
+            Process::ready(command)
+        });
+        thread.join().unwrap()
     }
 
     /// Starts one that shares its parent's mounts, as a runtime's own helpers do.
@@ -167,6 +160,14 @@ impl Cgroup {
 
     pub fn remove(&self) {
         remove(&self.path);
+    }
+}
+
+fn join_namespace(namespace: &File) -> io::Result<()> {
+    // SAFETY: no memory is involved.
+    match unsafe { libc::setns(namespace.as_raw_fd(), 0) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
     }
 }
 
@@ -231,6 +232,10 @@ impl Process {
         self
     }
 
+    pub fn move_to(&mut self, cgroup: &Path) -> &mut Self {
+        self.tell(&format!("join {}", cgroup.display()))
+    }
+
     fn await_reply(&mut self) {
         let mut reply = String::new();
         let output = self.0.stdout.as_mut().unwrap();
@@ -251,131 +256,3 @@ impl Drop for Process {
         let _ = self.0.wait();
     }
 }
-
-pub struct Watch {
-    pub node: Node,
-    runtime: Runtime,
-    /// Every report so far.
-    pub seen: Vec<NodeInput>,
-}
-
-impl Watch {
-    pub fn open(config: &Config, expected: Source) -> Self {
-        // `cargo xtask qemu` names the hook that a kernel must be able to use.
-        let named = env::var("EXITWATCH_TEST_EXIT_HOOK").ok();
-        let mut hooks = ExitHook::LADDER.to_vec();
-        hooks.retain(|hook| named.as_ref().is_none_or(|name| name == hook.as_str()));
-        let mut runtime = tokio::runtime::Builder::new_current_thread();
-        let runtime = runtime.enable_all().build().unwrap();
-        let node = runtime.block_on(async { Node::open_with_hooks(config, &hooks) });
-        if node.source() != expected {
-            let found = exitwatch::kernel::diagnose(config);
-            panic!("{} instead of {expected}: {found:#?}", node.source());
-        }
-        let seen = Vec::new();
-        let mut watch = Self {
-            node,
-            runtime,
-            seen,
-        };
-        if expected != Source::Status {
-            watch.until(|report| matches!(report, NodeInput::Inventory(_)));
-        }
-        watch
-    }
-
-    pub fn until(&mut self, is_awaited: impl Fn(&NodeInput) -> bool) -> NodeInput {
-        let deadline = tokio::time::Instant::now() + PATIENCE;
-        loop {
-            let next = async { tokio::time::timeout_at(deadline, self.node.next()).await };
-            let Ok(report) = self.runtime.block_on(next) else {
-                panic!("the awaited report never came; these did: {:#?}", self.seen);
-            };
-            let report = report.unwrap();
-            self.seen.push(report.clone());
-            if is_awaited(&report) {
-                return report;
-            }
-        }
-    }
-
-    /// Scans afresh. Every report of what happened before is in when this returns.
-    pub fn inventory(&mut self) -> Inventory {
-        let asked = clock::now();
-        self.node.rescan();
-        let is_fresh =
-            |report: &_| matches!(report, NodeInput::Inventory(new) if new.began >= asked);
-        match self.until(is_fresh) {
-            NodeInput::Inventory(inventory) => inventory,
-            _ => unreachable!(),
-        }
-    }
-
-    /// A container's listeners, if a fresh inventory has the container.
-    pub fn find(&mut self, cgroup: &Cgroup) -> Option<Option<BTreeSet<Listener>>> {
-        let mut present = self.inventory().containers.into_iter();
-        let found = present.find(|present| present.container == cgroup.id.as_str().into());
-        found.map(|present| present.listeners)
-    }
-
-    /// Everything that has happened to a container until now.
-    pub fn changes(&mut self, cgroup: &Cgroup) -> Vec<Change> {
-        self.inventory();
-        self.reported(cgroup)
-    }
-
-    pub fn reported(&self, cgroup: &Cgroup) -> Vec<Change> {
-        let changes = self.seen.iter().filter_map(|seen| change_of(cgroup, seen));
-        changes.cloned().collect()
-    }
-
-    fn endings(&self, cgroup: &Cgroup) -> Vec<Ending> {
-        let endings = self.reported(cgroup).into_iter().filter_map(|c| match c {
-            Change::Exited(ending) => Some(ending),
-            _ => None,
-        });
-        endings.collect()
-    }
-
-    pub fn assert_running(&mut self, cgroup: &Cgroup) {
-        assert!(self.find(cgroup).is_some(), "absent: {:#?}", self.seen);
-        assert_eq!(self.endings(cgroup), []);
-    }
-
-    /// Asserts that its exit is reported, unasked and once, as exactly as the source can.
-    pub fn assert_exits(&mut self, cgroup: &Cgroup, ending: Ending) {
-        if self.endings(cgroup).is_empty() {
-            self.until(|report| matches!(change_of(cgroup, report), Some(Change::Exited(_))));
-        }
-        assert_eq!(self.find(cgroup), None);
-        match self.node.source() {
-            Source::Ebpf => assert_eq!(self.endings(cgroup), [ending]),
-            _ => assert_eq!(self.endings(cgroup), [Ending::Unknown]),
-        }
-    }
-}
-
-pub fn change_of<'a>(cgroup: &Cgroup, report: &'a NodeInput) -> Option<&'a Change> {
-    match report {
-        NodeInput::Container {
-            container, change, ..
-        } if *container == cgroup.id.as_str().into() => Some(change),
-        _ => None,
-    }
-}
-
-/// Runs a test under each source, with a container made before the watch and one made after.
-pub fn in_every_case(make: impl Fn(&World) -> (Cgroup, Process), test: impl Fn(Case)) {
-    for source in BOTH {
-        let world = World::new();
-        let older = make(&world);
-        let mut watch = world.watch(source);
-        for (age, (cgroup, main)) in [("older", older), ("newer", make(&world))] {
-            println!("{source}, with a container {age} than the watch");
-            watch.assert_running(&cgroup);
-            test((&mut watch, &cgroup, main));
-        }
-    }
-}
-
-pub type Case<'a> = (&'a mut Watch, &'a Cgroup, Process);

@@ -11,7 +11,7 @@ use std::{
 use rustix::io::Errno;
 
 pub use self::name::Name;
-use super::{Error, ebpf::abi::MAX_DEPTH};
+use super::{abi::MAX_DEPTH, error::Error};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Version {

@@ -89,7 +89,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::kernel::seeded())]
+        #![proptest_config(crate::kernel::seeded::config())]
 
         #[test]
         fn both_drivers_give_back_the_pod_and_the_container(

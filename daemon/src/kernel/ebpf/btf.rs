@@ -235,7 +235,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::kernel::seeded())]
+        #![proptest_config(crate::kernel::seeded::config())]
 
         #[test]
         fn damage_to_other_types_never_changes_an_answer(at in 144..216_usize, byte: u8) {

@@ -9,8 +9,8 @@ use aya::{
 use rustix::thread::{CapabilitySet, capabilities};
 use tracing::{info, warn};
 
-use super::{abi, btf::Btf};
-use crate::kernel::{Error, cgroup::Tree};
+use super::btf::Btf;
+use crate::kernel::{abi, cgroup::Tree, error::Error};
 
 /// Built from `ebpf/` by `cargo xtask ebpf`.
 static OBJECT: &[u8] = aya::include_bytes_aligned!("probes.o");

@@ -7,15 +7,19 @@ use aya::{
     maps::{Array, HashMap, Map, MapData, MapError},
 };
 
-use super::abi::{Container, MAX_CONTAINERS, Main};
-use crate::kernel::{Error, lock};
+use crate::kernel::{
+    abi::{Container, MAX_CONTAINERS, Main},
+    error::Error,
+    lock::lock,
+};
+use crate::{clock, model::Time};
 
 const BPF_ANY: u64 = 0;
 const BPF_NOEXIST: u64 = 1;
 /// Removing a key during a walk starts it afresh, so a walk needs a bound.
 const MAX_WALK: usize = 4 * MAX_CONTAINERS as usize;
 
-/// The path of an exit reads `lost` alone, so it never waits for a scan's lock.
+/// A scan can hold these locks for long, so nothing on the path of an exit waits for them.
 pub struct Maps {
     containers: Mutex<HashMap<MapData, u64, Container>>,
     mains: Mutex<HashMap<MapData, u32, Main>>,
@@ -27,6 +31,11 @@ pub fn take<T: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> R
     map.ok_or(MapError::InvalidName { name: name.into() })
         .and_then(T::try_from)
         .map_err(|error| Error::bpf(format!("open the map {name}"), &error))
+}
+
+/// Whether any of the container's records may have been dropped at `time` or later.
+pub fn was_throttled_since(container: &Container, time: Time) -> bool {
+    clock::from_monotonic(container.rate_limit.throttled_until) >= time
 }
 
 impl Maps {
@@ -61,6 +70,12 @@ impl Maps {
         lock(&self.containers).get(&cgroup, 0).ok()
     }
 
+    /// Whether the probes are dropping the container's records. `None` while a scan has the map.
+    pub fn is_throttled(&self, cgroup: u64) -> Option<bool> {
+        let container = self.containers.try_lock().ok()?.get(&cgroup, 0);
+        Some(container.is_ok_and(|container| was_throttled_since(&container, clock::now())))
+    }
+
     /// Does nothing if the probes follow it already, or the map is full.
     pub fn follow(&self, cgroup: u64) {
         let _ = lock(&self.containers).insert(cgroup, Container::default(), BPF_NOEXIST);
@@ -76,7 +91,7 @@ impl Maps {
         lock(&self.mains).insert(process, main, BPF_ANY).is_ok()
     }
 
-    pub fn disown(&self, process: u32) {
+    pub fn forget_main(&self, process: u32) {
         // The probes may have removed it first.
         let _ = lock(&self.mains).remove(&process);
     }

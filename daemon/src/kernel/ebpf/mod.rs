@@ -1,6 +1,6 @@
 //! The eBPF source: exits, signals and listeners through a ring buffer.
 
-pub mod abi;
+mod adoption;
 mod btf;
 pub mod load;
 mod maps;
@@ -8,6 +8,7 @@ mod record;
 mod scan;
 mod sockets;
 mod table;
+mod throttled;
 
 use std::sync::{Arc, Mutex};
 
@@ -20,10 +21,13 @@ use self::{
     record::{Event, Record},
     scan::{Scan, Scanner},
     table::Table,
+    throttled::Throttled,
 };
 use super::{
-    Config, Error,
     cgroup::{Tree, Version},
+    config::Config,
+    error::Error,
+    lock::lock,
     scans::{Scans, Step},
 };
 use crate::{
@@ -36,6 +40,7 @@ pub struct Watcher {
     maps: Arc<Maps>,
     scans: Scans<Scan>,
     table: Table,
+    throttled: Throttled,
     hook: ExitHook,
     /// How many lost records have been reported.
     lost: u64,
@@ -53,7 +58,7 @@ fn attach(config: &Config, hooks: &[ExitHook]) -> Result<(Scanner, ExitHook), Er
 }
 
 /// Attaches the probes, runs one scan through them, and detaches them.
-pub fn rehearse(config: &Config) -> Result<ExitHook, Error> {
+pub fn dry_run(config: &Config) -> Result<ExitHook, Error> {
     let (scanner, hook) = attach(config, ExitHook::LADDER)?;
     scanner.scan().map(|_| hook)
 }
@@ -65,12 +70,13 @@ impl Watcher {
             let (cause, fix) = (error.to_string(), error.fix());
             tracing::warn!(cause, fix, "containers already running cannot be followed");
         }
-        let ring = maps::take(&mut super::lock(&scanner.ebpf), "RECORDS")?;
+        let ring = maps::take(&mut lock(&scanner.ebpf), "RECORDS")?;
         Ok(Self {
             ring: super::readable::register(ring)?,
             maps: scanner.maps.clone(),
             scans: Scans::new(move || scanner.scan()),
             table: Table::default(),
+            throttled: Throttled::default(),
             hook,
             lost: 0,
         })
@@ -98,6 +104,11 @@ impl Watcher {
             tokio::select! {
                 biased;
                 step = self.scans.step() => self.take_step(step?)?,
+                () = self.throttled.check_is_due() => {
+                    if self.throttled.any_has_ended(|cgroup| self.maps.is_throttled(cgroup)) {
+                        self.scans.request();
+                    }
+                }
                 ready = self.ring.readable_mut() => {
                     let mut ready = ready.map_err(Error::Wait)?;
                     match read(ready.get_inner_mut())? {
@@ -115,8 +126,10 @@ impl Watcher {
     fn take_record(&mut self, record: Record) {
         // First, or a close could be believed although the listen before it was lost.
         self.note_losses(record.lost);
-        if record.event == Event::Created(None) {
-            self.maps.forget(record.cgroup);
+        match record.event {
+            Event::Created(None) => self.maps.forget(record.cgroup),
+            Event::Throttled => self.throttled.insert(record.cgroup),
+            _ => {}
         }
         let at = clock::from_monotonic(record.at);
         self.table.record(at, record.cgroup, record.event);
@@ -136,10 +149,14 @@ impl Watcher {
             Step::Failed => self.table.scan_failed(),
             Step::Finished { began, found } => {
                 self.catch_up(clock::now())?;
-                self.table.scan_finished(began, found.containers);
                 if found.unsettled {
                     self.scans.follow_up();
                 }
+                // The record that said so may have been lost.
+                for &cgroup in &found.throttled {
+                    self.throttled.insert(cgroup);
+                }
+                self.table.scan_finished(began, found);
             }
         }
         Ok(())

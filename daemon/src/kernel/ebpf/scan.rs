@@ -9,18 +9,19 @@ use std::{
 use aya::{Ebpf, programs::Iter};
 
 use super::{
-    abi,
+    adoption::Processes,
     load::{LISTENERS, PROCESSES, with_program},
-    maps::Maps,
-    record::{Event, Record, parse_ending, parse_process},
+    maps::{Maps, was_throttled_since},
+    record::{Event, Record, decode, parse_ending},
     sockets::MAX_SOCKETS,
 };
 use crate::{
     clock,
     kernel::{
-        Error,
+        abi,
         cgroup::{Name, Tree},
-        lock,
+        error::Error,
+        lock::lock,
     },
     model::{Ending, Listener, Time},
 };
@@ -34,6 +35,10 @@ pub struct Scanner {
 #[derive(Debug, Default)]
 pub struct Scan {
     pub containers: Vec<Scanned>,
+    /// The containers whose main process is alive, even if it has left their cgroup.
+    pub running: HashSet<u64>,
+    /// The containers whose records the probes dropped during the scan.
+    pub throttled: Vec<u64>,
     /// Some container was caught starting or ending, so it is worth another look.
     pub unsettled: bool,
 }
@@ -42,15 +47,24 @@ pub struct Scan {
 pub struct Scanned {
     pub cgroup: u64,
     pub name: Name,
-    pub holds_process: bool,
+    pub is_populated: bool,
     /// The exit that the probes saw, whether or not its record got through.
     pub ended: Option<(Time, Ending)>,
-    /// `None` if its processes cannot be seen.
+    /// `None` if its processes cannot be seen, or it was throttled.
     pub sockets: Option<BTreeMap<u64, Listener>>,
+}
+
+fn exit_of(container: &abi::Container) -> Option<(Time, Ending)> {
+    let at = match container.exited_at {
+        0 => clock::now(),
+        at => clock::from_monotonic(at),
+    };
+    Some((at, parse_ending(container.exit_status)?))
 }
 
 impl Scanner {
     pub fn scan(&self) -> Result<Scan, Error> {
+        let began = clock::now();
         // Read before the walk, so that nothing created during it is taken for gone.
         let (followed, mains) = (self.maps.containers(), self.maps.mains());
         let cgroups = self.tree.containers()?;
@@ -61,81 +75,83 @@ impl Scanner {
         for &cgroup in found.difference(&followed) {
             self.maps.follow(cgroup);
         }
+
+        let processes = self.processes()?;
         for (&process, main) in &mains {
-            if !found.contains(&main.cgroup) {
-                self.maps.disown(process);
+            if !found.contains(&main.cgroup) && !processes.running.contains(&main.cgroup) {
+                self.maps.forget_main(process);
             }
         }
-
-        let oldest = self.oldest_processes()?;
         let mut sockets = self.sockets()?;
-        let led: HashSet<u64> = self.maps.mains().values().map(|main| main.cgroup).collect();
+        let with_main: HashSet<u64> = self.maps.mains().values().map(|main| main.cgroup).collect();
         let mut scan = Scan::default();
         for cgroup in cgroups {
-            let entry = self.maps.container(cgroup.id);
-            let ended = entry.and_then(|entry| {
-                let at = match entry.ended_at {
-                    0 => clock::now(),
-                    at => clock::from_monotonic(at),
-                };
-                Some((at, parse_ending(entry.ending)?))
-            });
-            let is_led = led.contains(&cgroup.id);
-            let oldest = oldest.get(&cgroup.id);
-            if let Some(oldest) = oldest.filter(|_| ended.is_none() && !is_led) {
-                // It may end just before it is adopted. Another look then finds the cgroup empty.
-                scan.unsettled |= entry.is_some_and(|entry| entry.awaits_main == 0);
-                if oldest.may_be_main != 0 {
-                    let (cgroup, started) = (cgroup.id, oldest.started);
-                    self.maps.adopt(oldest.id, abi::Main { cgroup, started });
+            let id = cgroup.id;
+            let entry = self.maps.container(id);
+            let ended = entry.as_ref().and_then(exit_of);
+            let has_processes = processes.has_any_in(id);
+            if with_main.contains(&id) {
+                // Without hostPID, the iterator shows none of the node's processes.
+                if entry.is_some_and(|entry| entry.was_started != 0) {
+                    scan.running.insert(id);
                 }
+            } else if has_processes && ended.is_none() {
+                let is_adopted = processes.main_of(id).is_some_and(|main| self.adopt(main));
+                if is_adopted {
+                    scan.running.insert(id);
+                }
+                // It may end just before it is adopted. Another look then finds the cgroup empty.
+                let awaits_exec = entry.is_none_or(|entry| entry.main_began_before == u64::MAX);
+                scan.unsettled |= is_adopted || !awaits_exec;
             }
-            // A privileged main process can leave its cgroup, and is still followed by its ID.
-            let is_away = is_led && entry.is_some_and(|entry| entry.was_started != 0);
             let is_populated = cgroup.is_populated()?;
             // Its first process came after the iterators ran, so its listeners were not read.
-            scan.unsettled |= is_populated && oldest.is_none();
+            scan.unsettled |= is_populated && !has_processes;
+            let is_throttled = entry.is_some_and(|entry| was_throttled_since(&entry, began));
+            if is_throttled {
+                scan.throttled.push(id);
+            }
+            let sockets = sockets.remove(&id).unwrap_or_default();
             scan.containers.push(Scanned {
-                cgroup: cgroup.id,
-                holds_process: is_populated || is_away,
-                ended,
-                sockets: oldest.map(|_| sockets.remove(&cgroup.id).unwrap_or_default()),
+                cgroup: id,
                 name: cgroup.name,
+                is_populated,
+                ended,
+                sockets: (has_processes && !is_throttled).then_some(sockets),
             });
         }
+        scan.running.extend(processes.running);
         Ok(scan)
     }
 
-    fn oldest_processes(&self) -> Result<HashMap<u64, abi::Process>, Error> {
-        let mut oldest = HashMap::new();
+    fn adopt(&self, process: abi::Process) -> bool {
+        let (cgroup, started) = (process.cgroup, process.started);
+        self.maps.adopt(process.id, abi::Main { cgroup, started })
+    }
+
+    fn processes(&self) -> Result<Processes, Error> {
+        let mut processes = Processes::default();
         self.iterate::<{ size_of::<abi::Process>() }>(PROCESSES, |row| {
-            let process = parse_process(row)?;
-            let best = oldest.entry(process.cgroup).or_insert(process);
-            if process.started < best.started {
-                *best = process;
-            } else if process.started == best.started && process.id != best.id {
-                // A coarse clock can start two at once. Neither is then known to be the main one.
-                (best.id, best.may_be_main) = (0, 0);
-            } else if process.id == best.id {
-                best.may_be_main &= process.may_be_main;
-            }
-            Some(())
+            decode(row).map(|process| processes.add(process))
         })?;
-        Ok(oldest)
+        Ok(processes)
     }
 
     fn sockets(&self) -> Result<HashMap<u64, BTreeMap<u64, Listener>>, Error> {
         let mut sockets = HashMap::<u64, BTreeMap<u64, Listener>>::new();
-        self.iterate::<{ size_of::<abi::Record>() }>(LISTENERS, |row| {
-            let record = Record::parse(row)?;
-            let held = sockets.entry(record.cgroup).or_default();
-            if let Event::Socket(socket, Some(listener)) = record.event
-                && held.len() <= MAX_SOCKETS
-            {
-                held.insert(socket, listener);
-            }
-            Some(())
-        })?;
+        self.iterate::<{ size_of::<abi::Header>() + size_of::<abi::Socket>() }>(
+            LISTENERS,
+            |row| {
+                let record = Record::parse(row)?;
+                let held = sockets.entry(record.cgroup).or_default();
+                if let Event::Socket(socket, Some(listener)) = record.event
+                    && held.len() <= MAX_SOCKETS
+                {
+                    held.insert(socket, listener);
+                }
+                Some(())
+            },
+        )?;
         Ok(sockets)
     }
 

@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 
-use crate::model::Listener;
+use crate::model::{Change, Listener};
 
-/// Past this many, a container's listeners are in doubt until a scan finds fewer.
+/// Past this many, a container's listeners are unknown until a scan finds fewer.
 pub const MAX_SOCKETS: usize = 4096;
+/// The same for distinct listeners. A report copies them all, so this bounds a record's cost.
+const MAX_LISTENERS: usize = 256;
 
 #[derive(Debug)]
 pub enum Sockets {
@@ -13,7 +15,8 @@ pub enum Sockets {
     Known(Set),
     /// Only a scan can tell. These are the changes since it began, which it may have missed.
     InDoubt(BTreeMap<u64, Option<Listener>>),
-    TooMany,
+    /// Changes go untracked, so not even a scan that is already running can tell.
+    Unknown,
 }
 
 #[derive(Debug, Default)]
@@ -23,6 +26,10 @@ pub struct Set {
 }
 
 impl Set {
+    fn is_too_large(&self) -> bool {
+        self.by_address.len() > MAX_SOCKETS || self.sharers.len() > MAX_LISTENERS
+    }
+
     /// Returns whether the set of listeners changed.
     fn update(&mut self, socket: u64, listener: Option<Listener>) -> bool {
         let old = match listener {
@@ -58,24 +65,25 @@ impl Sockets {
     pub fn listeners(&self) -> Option<BTreeSet<Listener>> {
         match self {
             Self::Known(set) => Some(set.sharers.keys().copied().collect()),
-            Self::InDoubt(_) | Self::TooMany => None,
+            Self::InDoubt(_) | Self::Unknown => None,
         }
     }
 
-    /// Returns the listeners, if they are known and have changed.
-    pub fn update(&mut self, socket: u64, new: Option<Listener>) -> Option<BTreeSet<Listener>> {
-        let (changed, sockets) = match self {
-            Self::Known(set) => (set.update(socket, new), set.by_address.len()),
+    /// Returns the change to report, if there is one.
+    pub fn update(&mut self, socket: u64, new: Option<Listener>) -> Option<Change> {
+        let (changed, is_too_large) = match self {
+            Self::Known(set) => (set.update(socket, new), set.is_too_large()),
             Self::InDoubt(changes) => {
                 changes.insert(socket, new);
-                (false, changes.len())
+                (false, changes.len() > MAX_SOCKETS)
             }
-            Self::TooMany => return None,
+            Self::Unknown => return None,
         };
-        if sockets > MAX_SOCKETS {
-            *self = Self::TooMany;
+        if is_too_large {
+            *self = Self::Unknown;
+            return Some(Change::ListenersUnknown);
         }
-        changed.then(|| self.listeners())?
+        changed.then(|| self.listeners())?.map(Change::Listening)
     }
 
     pub fn scan_began(&mut self) {
@@ -98,8 +106,8 @@ impl Sockets {
             for (socket, new) in found.chain(changes) {
                 set.update(socket, new);
             }
-            if too_many || set.by_address.len() > MAX_SOCKETS {
-                *self = Self::TooMany;
+            if too_many || set.is_too_large() {
+                *self = Self::Unknown;
             }
         }
     }
@@ -117,19 +125,34 @@ mod tests {
     }
 
     #[test]
-    fn too_many_sockets_silence_a_container_until_a_scan_finds_fewer() {
-        let mut sockets = Sockets::none();
-        for socket in 0..=MAX_SOCKETS as u64 {
-            sockets.update(socket, Some(on(80)));
+    fn too_many_sockets_or_ports_are_unknown_until_a_scan_finds_fewer() {
+        for (limit, ports) in [(MAX_SOCKETS as u16, 1), (MAX_LISTENERS as u16, u16::MAX)] {
+            let all = (0..=limit).map(|socket| (u64::from(socket), on(1 + socket % ports)));
+            let mut sockets = Sockets::none();
+            let changes: Vec<_> = all
+                .clone()
+                .map(|(id, new)| sockets.update(id, Some(new)))
+                .collect();
+            let unknown = Some(Change::ListenersUnknown);
+            assert_eq!(
+                changes.iter().position(|c| *c == unknown),
+                Some(limit.into())
+            );
+            assert!(
+                all.clone()
+                    .all(|(id, _)| sockets.update(id, None).is_none())
+            );
+            sockets.scan_began();
+            sockets.scanned(all.collect());
+            assert_eq!(sockets.listeners(), None);
+            sockets.scan_began();
+            sockets.scanned([(1, on(81))].into());
+            assert_eq!(sockets.listeners(), Some([on(81)].into()));
         }
-        assert!((0..=MAX_SOCKETS as u64).all(|socket| sockets.update(socket, None).is_none()));
-        sockets.scan_began();
-        sockets.scanned([(1, on(81))].into());
-        assert_eq!(sockets.listeners(), Some([on(81)].into()));
     }
 
     proptest! {
-        #![proptest_config(crate::kernel::seeded())]
+        #![proptest_config(crate::kernel::seeded::config())]
 
         /// The scan looks at each socket at a moment of its own, while the changes go on.
         #[test]
@@ -157,7 +180,8 @@ mod tests {
                 history.push((socket, port));
                 let truth = Some(state(&history).into_values().collect());
                 let report = sockets.update(socket, port.map(on));
-                prop_assert_eq!(&report, if truth == told { &None } else { &truth });
+                let expected = truth.clone().filter(|_| truth != told);
+                prop_assert_eq!(report, expected.map(Change::Listening));
                 told = truth;
             }
         }

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
-use super::{record::Event, scan::Scanned, sockets::Sockets};
+use super::{record::Event, scan::Scan, sockets::Sockets};
 use crate::{
     kernel::cgroup::Name,
     model::{Change, Inventory, NodeInput, Present, Time},
@@ -29,9 +29,10 @@ struct Container {
     sockets: Sockets,
     /// It was created or started since the latest scan began, which may thus have missed it.
     fresh: bool,
-    started: bool,
+    /// Its main process is followed, in whichever cgroup, and has not been seen to exit.
+    running: bool,
     exited: bool,
-    /// Kept until the running scan ends, since that may still list it.
+    /// Its cgroup is gone. It is kept while it is running, or a running scan may still list it.
     removed: bool,
 }
 
@@ -42,7 +43,7 @@ impl Default for Container {
             held: Vec::new(),
             sockets: Sockets::in_doubt(),
             fresh: false,
-            started: false,
+            running: false,
             exited: false,
             removed: false,
         }
@@ -50,11 +51,16 @@ impl Default for Container {
 }
 
 impl Container {
+    fn is_gone(&self) -> bool {
+        self.removed && !self.running
+    }
+
     fn report(&mut self, at: Time, change: Change, reports: &mut VecDeque<NodeInput>) {
         if self.exited {
             return;
         }
         self.exited = matches!(change, Change::Exited(_));
+        self.running &= !self.exited;
         match &self.name {
             Some(name) => reports.push_back(name.report(at, change)),
             None if self.exited || self.held.len() < MAX_HELD => self.held.push((at, change)),
@@ -95,28 +101,33 @@ impl Table {
                 None
             }
             Event::Removed => {
-                container.removed = true;
-                if !self.scanning {
-                    self.containers.remove(&cgroup);
-                }
-                return;
+                // The probes know a socket's container by its cgroup.
+                (container.removed, container.sockets) = (true, Sockets::Unknown);
+                container.running.then_some(Change::ListenersUnknown)
             }
             Event::Started => {
                 container.sockets = Sockets::none();
-                (container.fresh, container.started) = (true, true);
+                (container.fresh, container.running) = (true, !container.exited);
                 Some(Change::Started)
             }
             Event::Exited(ending) => Some(Change::Exited(ending)),
             Event::Signalled(signal) => Some(Change::Signalled(signal)),
-            Event::Socket(socket, listener) => {
-                let listeners = container.sockets.update(socket, listener);
-                // For a container with no name yet, the inventory will have them.
-                let listeners = listeners.filter(|_| container.name.is_some());
-                listeners.map(Change::Listening)
+            Event::Socket(socket, listener) => container.sockets.update(socket, listener),
+            Event::Throttled => {
+                container.sockets = Sockets::Unknown;
+                Some(Change::ListenersUnknown)
             }
         };
-        if let Some(change) = change {
+        // For a container with no name yet, the inventory will have the listeners.
+        let is_listeners = matches!(
+            change,
+            Some(Change::Listening(_) | Change::ListenersUnknown)
+        );
+        if let Some(change) = change.filter(|_| container.name.is_some() || !is_listeners) {
             container.report(at, change, &mut self.reports);
+        }
+        if container.is_gone() && !self.scanning {
+            self.containers.remove(&cgroup);
         }
     }
 
@@ -138,14 +149,14 @@ impl Table {
 
     pub fn scan_failed(&mut self) {
         (self.scanning, self.needs_scan) = (false, true);
-        self.containers.retain(|_, container| !container.removed);
+        self.containers.retain(|_, container| !container.is_gone());
     }
 
     /// Every record from before the scan's end must have been given first.
-    pub fn scan_finished(&mut self, began: Time, found: Vec<Scanned>) {
+    pub fn scan_finished(&mut self, began: Time, scan: Scan) {
         self.scanning = false;
         let (mut listed, mut populated) = (HashSet::new(), HashSet::new());
-        for scanned in found {
+        for scanned in scan.containers {
             let container = self.containers.entry(scanned.cgroup).or_default();
             for (at, change) in std::mem::take(&mut container.held) {
                 self.reports.push_back(scanned.name.report(at, change));
@@ -154,20 +165,29 @@ impl Table {
             if let Some((at, ending)) = scanned.ended {
                 container.report(at, Change::Exited(ending), &mut self.reports);
             }
-            // After a loss during the scan, neither it nor the records have the whole truth.
             if let Some(sockets) = scanned.sockets.filter(|_| !self.needs_scan) {
                 container.sockets.scanned(sockets);
             }
             listed.insert(scanned.cgroup);
-            if scanned.holds_process {
+            if scanned.is_populated {
                 populated.insert(scanned.cgroup);
             }
         }
         self.containers.retain(|cgroup, container| {
-            !container.removed && (container.fresh || listed.contains(cgroup))
+            let runs = scan.running.contains(cgroup) || container.fresh && container.running;
+            container.running = runs && !container.exited;
+            container.running || !container.removed && (container.fresh || listed.contains(cgroup))
         });
+        // After a loss during the scan, neither it nor the records have the whole truth. An
+        // inventory would end the core's doubt, so that is left to the next scan.
+        if !self.needs_scan {
+            self.report_inventory(began, &populated);
+        }
+    }
+
+    fn report_inventory(&mut self, began: Time, populated: &HashSet<u64>) {
         let present = self.containers.iter().filter_map(|(cgroup, container)| {
-            let runs = populated.contains(cgroup) || container.fresh && container.started;
+            let runs = container.running || populated.contains(cgroup);
             let name = container
                 .name
                 .clone()

@@ -1,5 +1,7 @@
 //! The pidfd source: exits alone, without their status, of the containers that a scan has found.
 
+mod adoption;
+mod procfs;
 mod scan;
 mod stat;
 
@@ -13,9 +15,10 @@ use rustix::process::{PidfdFlags, Resource, getpid, getrlimit, pidfd_open, setrl
 
 use self::scan::Scanned;
 use super::{
-    Config, Error,
     cgroup::{Name, Tree},
-    lock,
+    config::Config,
+    error::Error,
+    lock::lock,
     scans::{Scans, Step},
 };
 use crate::{
@@ -34,7 +37,7 @@ pub struct Watcher {
 }
 
 /// Whether this source can work here.
-pub fn rehearse() -> Result<(), Error> {
+pub fn dry_run() -> Result<(), Error> {
     pidfd_open(getpid(), PidfdFlags::empty()).map_err(|errno| Error::Pidfd(errno.into()))?;
     check_host_pid()
 }
@@ -48,7 +51,7 @@ pub fn check_host_pid() -> Result<(), Error> {
 impl Watcher {
     pub fn open(config: &Config) -> Result<Self, Error> {
         let tree = Tree::find(&config.cgroup_root)?;
-        rehearse()?;
+        dry_run()?;
         // Each container takes a descriptor. If this fails, a scan that runs out says so.
         let mut files = getrlimit(Resource::Nofile);
         files.current = files.maximum;

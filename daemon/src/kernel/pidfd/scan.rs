@@ -1,23 +1,19 @@
-//! Finds containers' main processes through `/proc`, by the probes' rule: the oldest, once it has
-//! called exec in a mount namespace other than that of its parent, which is outside the container.
+//! Lists the containers that hold a process, and opens a pidfd for each new main process.
 
-use std::{
-    collections::HashSet,
-    fs::{self, File},
-    io::{self, Read},
-    os::fd::OwnedFd,
-    path::Path,
-};
+use std::{collections::HashSet, os::fd::OwnedFd};
 
 use rustix::{
     io::Errno,
     process::{Pid, PidfdFlags, pidfd_open},
 };
 
-use super::stat::Stat;
+use super::{
+    adoption::{self, Candidate},
+    procfs,
+};
 use crate::kernel::{
-    Error,
     cgroup::{Name, Tree},
+    error::Error,
 };
 
 pub struct Scanned {
@@ -28,12 +24,18 @@ pub struct Scanned {
 
 /// Every container that holds a process, with the main process of each that is not `known`.
 pub fn scan(tree: &Tree, known: &HashSet<Name>) -> Result<Vec<Scanned>, Error> {
-    let mut found = Vec::new();
-    for cgroup in tree.containers()? {
-        let main = match known.contains(&cgroup.name) {
+    let cgroups = tree.containers()?;
+    let mut candidates = Vec::new();
+    for cgroup in &cgroups {
+        candidates.push(match known.contains(&cgroup.name) {
             true => None,
-            false => open_main(&cgroup.processes()?)?,
-        };
+            false => adoption::candidate(cgroup.processes()?)?,
+        });
+    }
+    adoption::discard_execs(&mut candidates)?;
+    let mut found = Vec::new();
+    for (cgroup, candidate) in cgroups.into_iter().zip(candidates) {
+        let main = candidate.as_ref().map(open).transpose()?.flatten();
         if main.is_some() || cgroup.is_populated()? {
             let name = cgroup.name;
             found.push(Scanned { name, main });
@@ -42,20 +44,8 @@ pub fn scan(tree: &Tree, known: &HashSet<Name>) -> Result<Vec<Scanned>, Error> {
     Ok(found)
 }
 
-fn open_main(processes: &[u32]) -> Result<Option<OwnedFd>, Error> {
-    // One that cannot be seen may be the oldest.
-    if processes.contains(&0) {
-        return Ok(None);
-    }
-    let mut stats = Vec::new();
-    for &id in processes {
-        stats.extend(stat(id)?.map(|stat| (id, stat)));
-    }
-    let Some((id, main)) = choose(&stats).filter(|&(id, main)| has_own_mounts(id, main.parent))
-    else {
-        return Ok(None);
-    };
-    let Some(pid) = i32::try_from(id).ok().and_then(Pid::from_raw) else {
+fn open(main: &Candidate) -> Result<Option<OwnedFd>, Error> {
+    let Some(pid) = i32::try_from(main.id).ok().and_then(Pid::from_raw) else {
         return Ok(None);
     };
     let pidfd = match pidfd_open(pid, PidfdFlags::empty()) {
@@ -64,53 +54,6 @@ fn open_main(processes: &[u32]) -> Result<Option<OwnedFd>, Error> {
         Err(errno) => return Err(Error::Pidfd(errno.into())),
     };
     // Its ID may have gone to another process since it was chosen.
-    let is_same = stat(id)?.is_some_and(|now| now.started == main.started);
+    let is_same = procfs::stat(main.id)?.is_some_and(|now| now.started == main.started);
     Ok(is_same.then_some(pidfd))
-}
-
-fn choose(stats: &[(u32, Stat)]) -> Option<(u32, Stat)> {
-    let earliest = stats.iter().map(|(_, stat)| stat.started).min()?;
-    let is_inside = |process| stats.iter().any(|&(id, _)| id == process);
-    // A tick is long enough for a process to start a child.
-    let mut oldest = stats
-        .iter()
-        .filter(|(_, stat)| stat.started == earliest && !is_inside(stat.parent));
-    match (oldest.next(), oldest.next()) {
-        (Some(&(id, stat)), None) if stat.has_executed => Some((id, stat)),
-        _ => None,
-    }
-}
-
-/// `None` if the process is gone.
-fn stat(process: u32) -> Result<Option<Stat>, Error> {
-    let path = format!("/proc/{process}/stat");
-    let failed = |cause: io::Error| Error::read(Path::new(&path), cause);
-    match fs::read(&path) {
-        Ok(bytes) => match Stat::parse(&bytes) {
-            Some(stat) => Ok(Some(stat)),
-            None => Err(failed(io::ErrorKind::InvalidData.into())),
-        },
-        Err(cause) => match Errno::from_io_error(&cause) {
-            Some(Errno::NOENT | Errno::SRCH) => Ok(None),
-            _ => Err(failed(cause)),
-        },
-    }
-}
-
-fn has_own_mounts(process: u32, parent: u32) -> bool {
-    first_mount(process)
-        .zip(first_mount(parent))
-        .is_some_and(|(own, parents)| own != parents)
-}
-
-/// The ID of a mount, which no two namespaces share. Reading `ns/mnt` would need CAP_SYS_PTRACE.
-fn first_mount(process: u32) -> Option<Vec<u8>> {
-    // A leader that has exited alone has no mounts, but its other threads do.
-    let mut threads = fs::read_dir(format!("/proc/{process}/task")).ok()?;
-    threads.find_map(|thread| {
-        let mut start = [0; 16];
-        let mut mounts = File::open(thread.ok()?.path().join("mountinfo")).ok()?;
-        mounts.read_exact(&mut start).ok()?;
-        start.split(|&byte| byte == b' ').next().map(Vec::from)
-    })
 }

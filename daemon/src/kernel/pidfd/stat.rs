@@ -1,6 +1,9 @@
 //! Reads a process's `stat` file.
 
-const PF_FORKNOEXEC: u64 = 0x40;
+use procfs_core::{
+    FromRead,
+    process::{self, StatFlags},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stat {
@@ -13,15 +16,15 @@ pub struct Stat {
 
 impl Stat {
     pub fn parse(stat: &[u8]) -> Option<Self> {
-        // A process chooses its name, which may hold spaces, brackets and any other byte.
-        let name_end = stat.iter().rposition(|&byte| byte == b')')?;
-        let after_name = str::from_utf8(stat.get(name_end + 1..)?).ok()?;
-        // Numbered as in proc_pid_stat(5), where the name is the second.
-        let field = |number: usize| after_name.split_ascii_whitespace().nth(number - 3);
+        // procfs-core slices around the name's brackets unchecked, and would panic on a cut file.
+        let text = String::from_utf8_lossy(stat);
+        let (id, rest) = text.trim().split_once(" (")?;
+        (id.parse::<u32>().is_ok() && rest.rsplit_once(')')?.1.starts_with(' ')).then_some(())?;
+        let stat = process::Stat::from_read(stat).ok()?;
         Some(Self {
-            parent: field(4)?.parse().ok()?,
-            has_executed: field(9)?.parse::<u64>().ok()? & PF_FORKNOEXEC == 0,
-            started: field(22)?.parse().ok()?,
+            parent: stat.ppid.try_into().ok()?,
+            has_executed: stat.flags & StatFlags::PF_FORKNOEXEC.bits() == 0,
+            started: stat.starttime,
         })
     }
 }
@@ -32,7 +35,8 @@ mod tests {
 
     use super::*;
 
-    const AFTER_NAME: &[u8] = b") S 7 9 9 0 -1 4194368 80 0 0 0 1 2 0 0 20 0 1 0 12345 56 78\n";
+    const AFTER_NAME: &[u8] = b") S 7 9 9 0 -1 4194368 80 0 0 0 1 2 0 0 20 0 1 0 12345 56 78 \
+        0 0 0 0 0 0 0 0 0 0 0 0 0\n";
 
     #[test]
     fn this_process_is_read_as_the_kernel_describes_it() {
@@ -43,12 +47,13 @@ mod tests {
 
     #[test]
     fn a_file_cut_short_is_refused() {
-        assert_eq!(Stat::parse(&AFTER_NAME[..40]), None);
-        assert_eq!(Stat::parse(b""), None);
+        let whole = [b"9 (a", AFTER_NAME].concat();
+        assert!((0..60).all(|length| Stat::parse(&whole[..length]).is_none()));
+        assert_eq!(Stat::parse(&whole[2..]), None);
     }
 
     proptest! {
-        #![proptest_config(crate::kernel::seeded())]
+        #![proptest_config(crate::kernel::seeded::config())]
 
         #[test]
         fn no_name_can_forge_a_field(name in proptest::string::bytes_regex(r"(?-u)[() S1\n\xff]{0,15}").unwrap()) {

@@ -1,7 +1,10 @@
 //! The races between records and scans that a real kernel cannot be made to run on cue.
 
 use super::*;
-use crate::model::{Ending, Listener};
+use crate::{
+    kernel::ebpf::scan::Scanned,
+    model::{Ending, Listener},
+};
 
 const CGROUP: u64 = 7;
 const AT: Time = Time::from_nanos(1);
@@ -20,7 +23,7 @@ fn running() -> Scanned {
     Scanned {
         cgroup: CGROUP,
         name: name(),
-        holds_process: true,
+        is_populated: true,
         ended: None,
         sockets: Some([(1, WEB)].into()),
     }
@@ -39,13 +42,21 @@ fn inventory(listeners: &[Option<&[Listener]>]) -> NodeInput {
     })
 }
 
+fn finding(containers: &[Scanned]) -> Scan {
+    let containers = containers.to_vec();
+    Scan {
+        containers,
+        ..Scan::default()
+    }
+}
+
 /// The reports of a scan during which `events` happen.
 fn scan(table: &mut Table, events: &[Event], found: &[Scanned]) -> Vec<NodeInput> {
     table.scan_began();
     for event in events {
         table.record(AT, CGROUP, event.clone());
     }
-    table.scan_finished(AT, found.to_vec());
+    table.scan_finished(AT, finding(found));
     table.reports.drain(..).collect()
 }
 
@@ -103,14 +114,77 @@ fn a_scan_that_misses_a_known_listener_does_not_close_it() {
 }
 
 #[test]
-fn a_loss_during_a_scan_leaves_listeners_in_doubt_until_the_next() {
+fn a_scan_that_lost_records_yields_no_inventory_and_the_next_one_does() {
     let mut table = Table::default();
     table.scan_began();
     table.lost(2);
-    table.scan_finished(AT, vec![running()]);
-    let lost = NodeInput::Lost { events: 2 };
-    let expected = [lost, inventory(&[None]), inventory(&[Some(&[WEB])])];
-    assert_eq!(scan(&mut table, &[], &[running()]), expected);
+    table.scan_finished(AT, finding(&[running()]));
+    assert_eq!(table.next_report(), Some(NodeInput::Lost { events: 2 }));
+    assert_eq!(table.next_report(), None);
+    assert_eq!(
+        scan(&mut table, &[], &[running()]),
+        [inventory(&[Some(&[WEB])])]
+    );
+}
+
+#[test]
+fn a_scan_that_lost_records_still_reports_the_exits_that_it_found() {
+    let mut table = Table::default();
+    table.scan_began();
+    table.lost(2);
+    let ended = Some((AT, ENDING));
+    table.scan_finished(AT, finding(&[Scanned { ended, ..running() }]));
+    let exit = name().report(AT, Change::Exited(ENDING));
+    assert_eq!(table.reports, [NodeInput::Lost { events: 2 }, exit]);
+}
+
+#[test]
+fn a_throttled_containers_listeners_are_unknown_until_a_scan_that_met_no_throttling() {
+    let mut table = Table::default();
+    scan(&mut table, &[], &[running()]);
+    let unknown = name().report(AT, Change::ListenersUnknown);
+    let events = [Event::Throttled, Event::Socket(1, None)];
+    assert_eq!(
+        scan(&mut table, &events, &[running()]),
+        [unknown, inventory(&[None])]
+    );
+    let still_throttled = Scanned {
+        sockets: None,
+        ..running()
+    };
+    assert_eq!(
+        scan(&mut table, &[], &[still_throttled]),
+        [inventory(&[None])]
+    );
+    assert_eq!(
+        scan(&mut table, &[], &[running()]),
+        [inventory(&[Some(&[WEB])])]
+    );
+}
+
+#[test]
+fn a_container_whose_cgroup_is_gone_is_kept_only_while_scans_find_its_main_process() {
+    let mut table = Table::default();
+    for event in [Event::Created(Some(name())), Event::Started, Event::Removed] {
+        table.record(AT, CGROUP, event);
+    }
+    table.scan_began();
+    let running = [CGROUP].into();
+    table.scan_finished(
+        AT,
+        Scan {
+            running,
+            ..Scan::default()
+        },
+    );
+    let expected = [
+        name().report(AT, Change::Started),
+        name().report(AT, Change::ListenersUnknown),
+        inventory(&[None]),
+        inventory(&[]),
+    ];
+    assert_eq!(scan(&mut table, &[], &[]), expected);
+    assert!(table.containers.is_empty());
 }
 
 #[test]
