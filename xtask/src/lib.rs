@@ -4,6 +4,7 @@ pub mod cluster;
 pub mod ebpf;
 pub mod fuzz;
 pub mod image;
+pub mod layers;
 pub mod lint;
 pub mod measure;
 pub mod packages;

@@ -8,12 +8,14 @@ use xtask::{cluster, image, lint, measure, test};
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Show the problem and its cure on a real node, side by side
+    /// Show the problem and its fix on a real node, side by side
     Demo(measure::Demo),
     /// Measure exitwatch against stock Kubernetes and the control plane's floor
     Bench(measure::Bench),
     /// Check formatting, lints, the eBPF object, the CI script and the workflows
     Lint,
+    /// Check that the daemon's imports go one way, and that its core does no I/O
+    Layers,
     /// Run a real Kubernetes node in private namespaces
     #[command(subcommand)]
     Cluster(cluster::Action),
@@ -43,6 +45,7 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Demo(args) => measure::demo(&args)?,
         Task::Bench(args) => measure::bench(&args)?,
         Task::Lint => lint::run()?,
+        Task::Layers => xtask::layers::run()?,
         Task::Cluster(action) => return cluster::run(action),
         Task::Ebpf(args) => xtask::ebpf::run(args)?,
         Task::Qemu(args) => xtask::qemu::run(args)?,

@@ -123,7 +123,7 @@ pub fn debian_alone(name: &str, packages: &[&str]) -> Result<Prefix> {
     cached(&format!("deb/{name}"), |root| unpack(packages, root))
 }
 
-const STALE_LISTS: &str = "apt cannot supply the packages; `apt-get update` may mend that";
+const STALE_LISTS: &str = "apt cannot supply the packages; `apt-get update` may fix that";
 
 fn apt_get() -> Result<Command> {
     require("apt-get", "this task needs Debian 12 or a relative of it").map(Command::new)
