@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use http::{HeaderMap, StatusCode, header::RETRY_AFTER};
 use serde::Deserialize;
+use tower::BoxError;
 
 use crate::{error_chain::with_causes, model::ApiErrorKind};
 
@@ -68,8 +69,12 @@ impl Error {
         }
     }
 
-    pub(super) fn network(error: impl std::error::Error) -> Self {
-        Self::Network(with_causes(&error))
+    pub(super) fn configuration(error: impl std::error::Error) -> Self {
+        Self::Configuration(with_causes(&error))
+    }
+
+    pub(super) fn network(error: impl Into<BoxError>) -> Self {
+        Self::Network(with_causes(&*error.into()))
     }
 
     pub(super) fn code(&self) -> Option<u16> {
@@ -106,7 +111,7 @@ impl Error {
         !matches!(self.code(), Some(400 | 402..=428 | 430..=499))
     }
 
-    /// The error in words that name the request and, for a missing right, the fix.
+    /// The error in words that name the request and, for a missing RBAC permission, the fix.
     pub(super) fn explain(&self, verb: &str, resource: &str) -> String {
         let mut words = format!("cannot {verb} {resource}: {self}");
         if self.code() == Some(403) {

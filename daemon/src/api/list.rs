@@ -7,7 +7,6 @@ use std::{fmt, io, sync::Arc, thread, time::Duration};
 
 use bytes::{Buf, Bytes};
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
 use serde::{
     Deserialize, Deserializer,
     de::{DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor},
@@ -21,6 +20,7 @@ use tokio::{
 use super::{
     client::{Client, within},
     error::Error,
+    transport::ReplyBody,
     watched::Watched,
 };
 use crate::core::{Input, Update};
@@ -62,7 +62,7 @@ impl Lister {
     }
 }
 
-async fn read<W: Watched>(watched: Arc<W>, mut body: Incoming) -> Result<Listed, Error> {
+async fn read<W: Watched>(watched: Arc<W>, mut body: ReplyBody) -> Result<Listed, Error> {
     let (chunks, receiver) = mpsc::channel(4);
     let (done, parsed) = oneshot::channel();
     // Not a pooled thread, which would keep the low priority for its next job.
@@ -91,7 +91,7 @@ fn parse<W: Watched>(watched: &W, receiver: mpsc::Receiver<Bytes>) -> serde_json
     serde_json::Deserializer::from_reader(reader).deserialize_map(Envelope(watched))
 }
 
-pub async fn next_chunk(body: &mut Incoming) -> Result<Option<Bytes>, Error> {
+pub async fn next_chunk(body: &mut ReplyBody) -> Result<Option<Bytes>, Error> {
     let frame = body.frame().await.transpose().map_err(Error::network)?;
     Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
 }

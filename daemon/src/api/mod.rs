@@ -9,17 +9,22 @@ mod list;
 pub mod objects;
 mod patch;
 mod patch_body;
-mod rights;
+mod permissions;
+#[cfg(test)]
+mod tests;
+mod transport;
 mod watch;
 mod watched;
 
+#[expect(deprecated, reason = "kept at its public path")]
+pub use self::permissions::confirm_rights;
 pub use self::{
     client::{Client, configuration},
     error::Error,
     events::Publisher,
     patch::write_status,
     patch_body::patch_body,
-    rights::{confirm_rights, missing_rights},
+    permissions::{confirm_permissions, missing_permissions, missing_rights},
     watch::watch,
     watched::{WatchState, Watched},
 };

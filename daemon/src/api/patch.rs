@@ -11,8 +11,8 @@ use http_body_util::{BodyExt, Full};
 use jiff::Timestamp;
 
 use super::{
-    Client, Error,
-    client::{whole, within},
+    client::{Client, whole, within},
+    error::Error,
     objects::Pods,
     patch_body::patch_body,
 };

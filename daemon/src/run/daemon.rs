@@ -89,7 +89,7 @@ impl Daemon {
         let (permissions, state) =
             watch::channel(Err("RBAC permissions are not confirmed yet".into()));
         needs.push(state);
-        let confirm = api::confirm_rights(patient.clone(), config.mode, permissions);
+        let confirm = api::confirm_permissions(patient.clone(), config.mode, permissions);
         tasks.spawn_on(async { match confirm.await {} }, background);
 
         let (steps, steps_seen) = watch::channel(());

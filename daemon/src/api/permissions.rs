@@ -1,16 +1,21 @@
-//! Whether the daemon may do all that it does. A right to write would otherwise be missed only
-//! when a pod had already died.
+//! Whether the daemon has every RBAC permission that it needs. A missing permission to write would
+//! otherwise be noticed only when a pod had already died.
 
 use std::{convert::Infallible, time::Duration};
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use serde_json::{Value, json};
 use tokio::{sync::watch, time::sleep};
 
-use super::{Client, Error, WatchState, client::within};
+use super::{
+    client::{Client, within},
+    error::Error,
+    watched::WatchState,
+};
 use crate::model::Mode;
 
 /// Each a verb and `RESOURCE[.GROUP][/SUBRESOURCE]`, in every namespace. Observing needs all but the last.
-const RIGHTS: [(&str, &str); 8] = [
+const PERMISSIONS: [(&str, &str); 8] = [
     ("list", "pods"),
     ("watch", "pods"),
     ("list", "services"),
@@ -23,10 +28,10 @@ const RIGHTS: [(&str, &str); 8] = [
 const ANSWER_WITHIN: Duration = Duration::from_secs(10);
 const ASK_AGAIN_WITHIN: Duration = Duration::from_secs(30);
 
-/// The rights that `mode` needs and the client lacks, each as `VERB RESOURCE`.
-pub async fn missing_rights(client: &Client, mode: Mode) -> Result<Vec<String>, Error> {
+/// The RBAC permissions that `mode` needs and the client lacks, each as `VERB RESOURCE`.
+pub async fn missing_permissions(client: &Client, mode: Mode) -> Result<Vec<String>, Error> {
     let mut missing = Vec::new();
-    for (verb, target) in &RIGHTS[..RIGHTS.len() - usize::from(mode != Mode::Enforce)] {
+    for (verb, target) in &PERMISSIONS[..PERMISSIONS.len() - usize::from(mode != Mode::Enforce)] {
         let (resource, subresource) = target.split_once('/').unwrap_or((target, ""));
         let (resource, group) = resource.split_once('.').unwrap_or((resource, ""));
         let review = json!({
@@ -43,15 +48,17 @@ pub async fn missing_rights(client: &Client, mode: Mode) -> Result<Vec<String>, 
     Ok(missing)
 }
 
-/// Asks until every right is there, and keeps the daemon unready meanwhile.
-pub async fn confirm_rights(
+/// Asks until every RBAC permission is granted, and keeps the daemon unready meanwhile.
+pub async fn confirm_permissions(
     client: Client,
     mode: Mode,
     state: watch::Sender<WatchState>,
 ) -> Infallible {
-    let mut pause = Duration::from_secs(1);
-    loop {
-        match missing_rights(&client, mode).await {
+    let pauses = ExponentialBuilder::new()
+        .with_max_delay(ASK_AGAIN_WITHIN)
+        .without_max_times();
+    for pause in pauses.build() {
+        match missing_permissions(&client, mode).await {
             Ok(missing) if !missing.is_empty() => {
                 let problem = format!(
                     "exitwatch may not {}. Fix: grant that in its ClusterRole, as `helm upgrade` does",
@@ -66,8 +73,21 @@ pub async fn confirm_rights(
             Ok(_) | Err(_) => break,
         }
         sleep(pause).await;
-        pause = (pause * 2).min(ASK_AGAIN_WITHIN);
     }
     state.send_modify(|state| *state = Ok(()));
     std::future::pending().await
+}
+
+/// The former name of [`missing_permissions`].
+pub async fn missing_rights(client: &Client, mode: Mode) -> Result<Vec<String>, Error> {
+    missing_permissions(client, mode).await
+}
+
+#[deprecated = "renamed to `confirm_permissions`"]
+pub async fn confirm_rights(
+    client: Client,
+    mode: Mode,
+    state: watch::Sender<WatchState>,
+) -> Infallible {
+    confirm_permissions(client, mode, state).await
 }

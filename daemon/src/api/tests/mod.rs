@@ -1,0 +1,9 @@
+//! Each loop against a mock API server, on a paused clock.
+
+mod events;
+mod lists;
+mod patches;
+mod permissions;
+mod server;
+mod watches;
+mod watching;

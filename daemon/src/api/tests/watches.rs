@@ -1,0 +1,159 @@
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use super::{
+    server::{assert_jittered, errors, total},
+    watching::{IGNORED, Watching, list, object},
+};
+use crate::api::client::OBJECT_LIMIT;
+
+#[tokio::test(start_paused = true)]
+async fn changes_are_delivered_in_order_and_the_next_watch_resumes_after_them() {
+    let (mut watching, stream) = Watching::open().await;
+    for (kind, version, expected) in [
+        ("ADDED", "11", "set 11"),
+        ("MODIFIED", "12", "set 12"),
+        ("MODIFIED", IGNORED, "removed 13"),
+        ("DELETED", "14", "removed 14"),
+    ] {
+        stream.line(kind, object(version));
+        assert_eq!(watching.update().await, expected);
+    }
+    drop(stream);
+    let next = watching.watch_from("14").await;
+    assert_eq!(next.query("watch").unwrap(), "true");
+    assert_eq!(next.query("allowWatchBookmarks").unwrap(), "true");
+    assert_eq!(next.query("fieldSelector").unwrap(), "spec.nodeName=a");
+    let seconds: u32 = next.query("timeoutSeconds").unwrap().parse().unwrap();
+    assert!((45..=52).contains(&seconds));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bookmark_moves_the_version_and_a_clean_end_is_renewed_at_once() {
+    let (mut watching, stream) = Watching::open().await;
+    stream.line("BOOKMARK", object("50"));
+    sleep(Duration::from_secs(45)).await;
+    drop(stream);
+    let ended = Instant::now();
+    assert_eq!(watching.watch_from("50").await.at, ended);
+    assert!(watching.inputs.is_empty() && watching.state.borrow().is_ok());
+    assert_eq!(total(&watching.metrics, "api_errors_total"), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn lines_may_be_cut_anywhere_and_an_unfinished_one_is_asked_for_again() {
+    let (mut watching, stream) = Watching::open().await;
+    let line = |version| format!("{}\n", json!({"type": "ADDED", "object": object(version)}));
+    let two = line("11") + &line("12");
+    for cut in 0..=two.len() {
+        stream.send(&two[..cut]);
+        stream.send(&two[cut..]);
+        assert_eq!(watching.update().await, "set 11");
+        assert_eq!(watching.update().await, "set 12");
+    }
+    stream.send(&line("15")[..20]);
+    drop(stream);
+    let stream = watching.watch_from("12").await.stream();
+    stream.send(&line("15")[..20]);
+    stream.break_off();
+    watching.watch_from("12").await.stream().send(&line("15"));
+    assert_eq!(watching.update().await, "set 15");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unreadable_or_endless_line_is_made_good_by_a_list() {
+    for text in ["<html>\n".into(), "x".repeat(OBJECT_LIMIT + 1)] {
+        let (mut watching, stream) = Watching::open().await;
+        stream.send(&text);
+        watching.list_from("10").await;
+        assert_eq!(errors(&watching.metrics, "watch_pods", "invalid"), 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_expired_watch_is_made_good_by_a_list_that_is_no_older() {
+    let (mut watching, stream) = Watching::open().await;
+    stream.line("ERROR", json!({"code": 410}));
+    watching
+        .list_from("10")
+        .await
+        .reply(200, list("30", &["25"]));
+    assert_eq!(watching.update().await, "listed [25]");
+    watching.watch_from("30").await.refuse(410);
+    watching.list_from("30").await.refuse(410);
+    watching.list_from("0").await;
+    assert!(watching.state.borrow().is_ok());
+    assert_eq!(total(&watching.metrics, "api_errors_total"), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_version_from_the_future_is_forgotten() {
+    let mut watching = Watching::listed().await;
+    let status = json!({"details": {"causes": [{"reason": "ResourceVersionTooLarge"}]}});
+    watching.watch_from("10").await.reply(504, status);
+    watching.list_from("0").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_silent_watch_is_replaced() {
+    let (mut watching, stream) = Watching::open().await;
+    let began = Instant::now();
+    let next = watching.watch_from("10").await;
+    assert_eq!((next.at - began).as_secs(), 55);
+    assert!(stream.is_closed());
+    assert!(watching.problem().contains("did not answer in time"));
+    assert_eq!(errors(&watching.metrics, "watch_pods", "timeout"), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn failures_back_off_until_a_watch_has_lasted() {
+    let mut watching = Watching::listed().await;
+    let mut call = watching.watch_from("10").await;
+    for (attempt, millis) in [250, 500, 1000, 2000, 4000, 8000, 8000]
+        .into_iter()
+        .enumerate()
+    {
+        let failed = call.at;
+        match attempt % 3 {
+            0 => call.refuse(500),
+            1 => call.disconnect(),
+            // A watch that ends at once is no success.
+            _ => drop(call.stream()),
+        }
+        call = watching.watch_from("10").await;
+        assert_jittered(call.at - failed, millis);
+    }
+    let stream = call.stream();
+    sleep(Duration::from_secs(45)).await;
+    assert!(watching.state.borrow().is_ok());
+    drop(stream);
+    watching.watch_from("10").await.refuse(500);
+    let failed = Instant::now();
+    assert_jittered(watching.watch_from("10").await.at - failed, 250);
+}
+
+#[tokio::test(start_paused = true)]
+async fn retry_after_is_obeyed_for_up_to_a_minute() {
+    for (asked, waited) in [(7, 7), (u64::MAX, 60)] {
+        let mut watching = Watching::listed().await;
+        watching.watch_from("10").await.throttle(asked);
+        let refused = Instant::now();
+        let next = watching.watch_from("10").await;
+        assert_eq!(next.at - refused, Duration::from_secs(waited));
+        assert_eq!(errors(&watching.metrics, "watch_pods", "throttled"), 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_forbidden_watch_names_its_fix() {
+    let mut watching = Watching::listed().await;
+    watching.watch_from("10").await.refuse(403);
+    watching.watch_from("10").await;
+    let problem = watching.problem();
+    assert!(
+        problem.contains(r#"Fix: grant the verb "watch" on "things""#),
+        "{problem}"
+    );
+}
