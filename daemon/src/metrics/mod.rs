@@ -2,6 +2,9 @@
 
 mod encode;
 mod families;
+mod labels;
+mod limits;
+mod node;
 mod process;
 mod scrapers;
 mod store;
@@ -10,7 +13,6 @@ mod tally;
 use std::{
     fmt,
     sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc},
-    time::Duration,
 };
 
 use prometheus_client::{
@@ -19,34 +21,19 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use self::{families::Family, scrapers::Scrapers, tally::Tally};
+use self::{scrapers::Scrapers, tally::Tally};
 use crate::{
     clock,
     model::{Sample, Source, Time},
 };
 
-pub use self::scrapers::{Client, Connection};
+pub use self::{
+    limits::Limits,
+    scrapers::{Client, Connection},
+};
 
 /// What [`Metrics::scrape`] returns: the classic format, which `promtool` and every scraper read.
 pub const CONTENT_TYPE: &str = prometheus_text::CONTENT_TYPE;
-
-/// Bounds on the series that have a `workload` label. The others are few, and always there.
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    /// As Prometheus counts them: a histogram is one for each bucket, its sum and its count.
-    pub max_series: usize,
-    /// How long a series outlives its last change.
-    pub idle: Duration,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self {
-            max_series: 10_000,
-            idle: Duration::from_secs(3600),
-        }
-    }
-}
 
 /// A handle to the daemon's metrics.
 #[derive(Clone)]
@@ -111,8 +98,11 @@ impl Metrics {
         map_entries: impl Fn() -> usize + Send + Sync + 'static,
     ) {
         let mut state = self.lock();
-        state.tally.store.set_info(Family::Source, source.as_str());
-        state.tally.store.set_info(Family::ExitHook, exit_hook);
+        let (source, hook) = (source.as_str(), exit_hook);
+        state
+            .tally
+            .node
+            .set_source(labels::Source { source }, labels::Hook { hook });
         state.map_entries = Box::new(map_entries);
     }
 
@@ -122,14 +112,15 @@ impl Metrics {
     }
 
     fn scrape_at(&self, now: Time, client: Client) -> Result<String, fmt::Error> {
-        let mut registry = Registry::default();
-        registry.register_collector(Box::new(Scrape {
+        let mut workloads = Registry::default();
+        workloads.register_collector(Box::new(Scrape {
             metrics: self.clone(),
             now,
             client,
         }));
         let mut text = String::new();
-        prometheus_text::encode(&mut text, &registry)?;
+        prometheus_text::encode(&mut text, &workloads)?;
+        prometheus_text::encode(&mut text, &self.lock().tally.registry)?;
         Ok(text)
     }
 
@@ -138,6 +129,7 @@ impl Metrics {
     }
 }
 
+/// Brings every metric up to date, and shows one client the series that have a `workload` label.
 struct Scrape {
     metrics: Metrics,
     now: Time,
@@ -149,9 +141,12 @@ impl Collector for Scrape {
         let state = &mut *self.metrics.lock();
         state.catch_up();
         state.tally.refresh(self.now);
-        let store = &mut state.tally.store;
-        store.set(Family::MapEntries, &[], (state.map_entries)() as f64);
-        process::measure(store);
+        state
+            .tally
+            .node
+            .map_entries
+            .set((state.map_entries)() as i64);
+        let store = &mut state.tally.workloads;
         let number = store.begin_scrape();
         let view = state.scrapers.visit(self.now, number, &self.client);
         encode::store(&mut encoder, store, view)

@@ -1,27 +1,41 @@
-//! The daemon's own use of the node.
+//! The daemon's own use of the node, measured at each scrape.
 
-use std::fs;
+use std::{fmt, fs};
 
+use procfs_core::{FromRead, process::StatM};
+use prometheus_client::{
+    collector::Collector,
+    encoding::{DescriptorEncoder, EncodeMetric},
+    metrics::{counter::ConstCounter, gauge::ConstGauge},
+};
 use rustix::time::{ClockId, clock_gettime};
 
-use super::{families::Family, store::Store};
+use crate::model::Time;
 
-pub fn measure(store: &mut Store) {
-    let cpu = clock_gettime(ClockId::ProcessCPUTime);
-    let seconds = cpu.tv_sec as f64 + cpu.tv_nsec as f64 / 1e9;
-    store.set(Family::Cpu, &[], seconds);
-    if let Some(bytes) = resident_bytes() {
-        store.set(Family::Memory, &[], bytes as f64);
-    }
-    if let Ok(files) = fs::read_dir("/proc/self/fd") {
-        // Less the one that this listing holds.
-        let open = files.count().saturating_sub(1);
-        store.set(Family::OpenFiles, &[], open as f64);
-    }
+#[derive(Debug)]
+pub struct Process {
+    pub started: Time,
 }
 
-fn resident_bytes() -> Option<usize> {
-    let sizes = fs::read_to_string("/proc/self/statm").ok()?;
-    let pages: usize = sizes.split_whitespace().nth(1)?.parse().ok()?;
-    Some(pages * rustix::param::page_size())
+impl Collector for Process {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let mut show = |name, help, metric: &dyn EncodeMetric| {
+            metric.encode(encoder.encode_descriptor(name, help, None, metric.metric_type())?)
+        };
+        if let Ok(pages) = StatM::from_file("/proc/self/statm") {
+            let bytes = ConstGauge::new(pages.resident * rustix::param::page_size() as u64);
+            show("process_resident_memory_bytes", "Resident memory.", &bytes)?;
+        }
+        if let Ok(files) = fs::read_dir("/proc/self/fd") {
+            // Less the one that this listing holds.
+            let open = ConstGauge::new(files.skip(1).count() as u64);
+            show("process_open_fds", "Open file descriptors.", &open)?;
+        }
+        let cpu = clock_gettime(ClockId::ProcessCPUTime);
+        let cpu = ConstCounter::new(cpu.tv_sec as f64 + cpu.tv_nsec as f64 / 1e9);
+        show("process_cpu_seconds", "User and system CPU time.", &cpu)?;
+        let started = ConstGauge::new(self.started.since(Time::default()).as_secs_f64());
+        let help = "When the daemon started, in Unix time.";
+        show("process_start_time_seconds", help, &started)
+    }
 }

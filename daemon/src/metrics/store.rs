@@ -1,14 +1,16 @@
-//! The series themselves, with their cap and their expiry.
+//! The series that have a `workload` label, with their caps and their expiry.
 
 use std::collections::BTreeMap;
 
-use super::{Limits, families::Family};
+use super::{
+    families::{Family, Key},
+    labels::Workload,
+    limits::Limits,
+};
 use crate::model::Time;
 
-type Labels = Box<[Box<str>]>;
-
 pub struct Series {
-    /// A counter's or gauge's value, or a histogram's sum.
+    /// A counter's value, or a histogram's sum.
     pub value: f64,
     /// A histogram's observations in each bucket alone, the infinite one last.
     pub buckets: Box<[u64]>,
@@ -18,13 +20,15 @@ pub struct Series {
     changed: Time,
 }
 
+/// A sample's series would have passed the node's cap or its workload's share.
+pub struct Overflow(pub &'static Family);
+
 pub struct Store {
-    families: BTreeMap<Family, BTreeMap<Labels, Series>>,
+    series: BTreeMap<(Workload, Key), Series>,
     limits: Limits,
-    /// The series that count towards the cap.
-    capped: usize,
-    /// The same, by namespace and workload.
-    by_workload: BTreeMap<Labels, usize>,
+    /// How many series there are, as Prometheus counts them.
+    total: usize,
+    by_workload: BTreeMap<Workload, usize>,
     /// Nothing expires before this, so a full store is not searched for every sample.
     next_expiry: Time,
     next_scrape: u64,
@@ -32,50 +36,48 @@ pub struct Store {
 
 impl Store {
     pub fn new(limits: Limits) -> Self {
-        let mut store = Self {
-            families: BTreeMap::new(),
+        Self {
+            series: BTreeMap::new(),
             limits,
-            capped: 0,
+            total: 0,
             by_workload: BTreeMap::new(),
             next_expiry: Time::default(),
             next_scrape: 0,
-        };
-        store.set(Family::SeriesLimit, &[], limits.max_series as f64);
-        for family in Family::ALL.iter().filter(|f| f.is_per_workload()) {
-            store.declare(Family::Overflow, &[family.describe().name]);
         }
-        store
+    }
+
+    pub fn total(&self) -> usize {
+        self.total
     }
 
     /// Adds to a counter, or observes a value in a histogram.
-    pub fn add(&mut self, now: Time, family: Family, labels: &[&str], value: f64) {
-        let labels = owned(labels);
-        if family.is_per_workload() && !self.admit(now, family, &labels) {
-            return self.add(now, Family::Overflow, &[family.describe().name], 1.0);
+    pub fn add(
+        &mut self,
+        now: Time,
+        workload: Workload,
+        key: Key,
+        value: f64,
+    ) -> Result<(), Overflow> {
+        let family = key.family();
+        let id = (workload, key);
+        if !self.series.contains_key(&id) {
+            self.reserve(now, &id.0, family)?;
         }
-        let series = self.entry(now, family, labels);
+        let buckets = family.bounds.len() + usize::from(family.is_histogram());
+        let series = self.series.entry(id).or_insert_with(|| Series {
+            value: 0.0,
+            buckets: vec![0; buckets].into(),
+            first_scrape: self.next_scrape,
+            created: now,
+            changed: now,
+        });
         series.changed = now;
         series.value += value;
-        let bucket = family.bounds().partition_point(|bound| *bound < value);
+        let bucket = family.bounds.partition_point(|bound| *bound < value);
         if let Some(count) = series.buckets.get_mut(bucket) {
             *count += 1;
         }
-    }
-
-    /// Sets a series that is not per workload.
-    pub fn set(&mut self, family: Family, labels: &[&str], value: f64) {
-        self.entry(Time::default(), family, owned(labels)).value = value;
-    }
-
-    /// Shows a series at 0 from the start.
-    pub fn declare(&mut self, family: Family, labels: &[&str]) {
-        self.set(family, labels, 0.0);
-    }
-
-    /// Makes `label` the one series of an info metric.
-    pub fn set_info(&mut self, family: Family, label: &str) {
-        self.families.remove(&family);
-        self.set(family, &[label], 1.0);
+        Ok(())
     }
 
     /// Drops idle series. Scrapes and a full store call it, so no timer has to.
@@ -84,70 +86,51 @@ impl Store {
             return;
         }
         let mut oldest = now;
-        self.by_workload.clear();
-        for (family, all) in &mut self.families {
-            if family.is_per_workload() {
-                let before = all.len();
-                all.retain(|_, series| now.since(series.changed) < self.limits.idle);
-                self.capped -= (before - all.len()) * family.width();
-                for labels in all.keys() {
-                    *self.by_workload.entry(labels[..2].into()).or_default() += family.width();
-                }
-                oldest = all.values().map(|s| s.changed).fold(oldest, Time::min);
+        self.series.retain(|(workload, key), series| {
+            let is_live = now.since(series.changed) < self.limits.idle;
+            if is_live {
+                oldest = oldest.min(series.changed);
+            } else if let Some(own) = self.by_workload.get_mut(workload) {
+                *own -= key.family().width();
+                self.total -= key.family().width();
             }
-        }
+            is_live
+        });
+        self.by_workload.retain(|_, own| *own > 0);
         self.next_expiry = oldest + self.limits.idle;
     }
 
     /// Numbers the scrape that is about to read the store.
     pub fn begin_scrape(&mut self) -> u64 {
-        self.set(Family::Series, &[], self.capped as f64);
         self.next_scrape += 1;
         self.next_scrape - 1
     }
 
-    pub fn series(&self, family: Family) -> impl Iterator<Item = (&Labels, &Series)> {
-        self.families.get(&family).into_iter().flatten()
+    pub fn series(&self, family: &Family) -> impl Iterator<Item = (&(Workload, Key), &Series)> {
+        let all = self.series.iter();
+        all.filter(|((_, key), _)| key.family().name == family.name)
     }
 
-    /// Whether the series exists, or else has now been given room.
-    fn admit(&mut self, now: Time, family: Family, labels: &Labels) -> bool {
-        let all = self.families.get(&family);
-        if all.is_some_and(|all| all.contains_key(labels)) {
-            return true;
-        }
-        let share = (self.limits.max_series / 10).max(100);
-        let fits = |store: &Self| {
-            let own = store.by_workload.get(&labels[..2]).unwrap_or(&0);
-            store.capped + family.width() <= store.limits.max_series
-                && own + family.width() <= share
-        };
-        if !fits(self) {
+    fn reserve(
+        &mut self,
+        now: Time,
+        workload: &Workload,
+        family: &'static Family,
+    ) -> Result<(), Overflow> {
+        let width = family.width();
+        if !self.has_room(workload, width) {
             self.expire(now);
         }
-        let admitted = fits(self);
-        if admitted {
-            self.capped += family.width();
-            *self.by_workload.entry(labels[..2].into()).or_default() += family.width();
+        if !self.has_room(workload, width) {
+            return Err(Overflow(family));
         }
-        admitted
+        self.total += width;
+        *self.by_workload.entry(workload.clone()).or_default() += width;
+        Ok(())
     }
 
-    fn entry(&mut self, now: Time, family: Family, labels: Labels) -> &mut Series {
-        let all = self.families.entry(family).or_default();
-        all.entry(labels).or_insert_with(|| Series {
-            value: 0.0,
-            buckets: match family.bounds().len() {
-                0 => Box::default(),
-                bounds => vec![0; bounds + 1].into(),
-            },
-            first_scrape: self.next_scrape,
-            created: now,
-            changed: now,
-        })
+    fn has_room(&self, workload: &Workload, width: usize) -> bool {
+        let own = self.by_workload.get(workload).unwrap_or(&0);
+        self.total + width <= self.limits.max_series && own + width <= self.limits.per_workload()
     }
-}
-
-fn owned(labels: &[&str]) -> Labels {
-    labels.iter().copied().map(Box::from).collect()
 }

@@ -2,8 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use super::{Limits, families::Family, store::Store};
-use crate::model::{ApiCall, ApiErrorKind, Queue, Sample, Time, Trigger};
+use prometheus_client::registry::Registry;
+
+use super::{
+    families::Key,
+    labels::{self, ExitCode},
+    limits::Limits,
+    node::NodeMetrics,
+    process::Process,
+    store::{Overflow, Store},
+};
+use crate::model::{ApiCall, Sample, Time, Workload};
 
 const WATCHES: [ApiCall; 3] = [
     ApiCall::WatchPods,
@@ -12,40 +21,24 @@ const WATCHES: [ApiCall; 3] = [
 ];
 
 pub struct Tally {
-    pub store: Store,
+    pub workloads: Store,
+    pub node: NodeMetrics,
+    /// Every metric that is not in `workloads`.
+    pub registry: Registry,
     watch_alive: BTreeMap<ApiCall, Time>,
 }
 
 impl Tally {
     pub fn new(now: Time, limits: Limits) -> Self {
-        let mut store = Store::new(limits);
-        store.set_info(Family::Build, env!("CARGO_PKG_VERSION"));
-        let started = now.since(Time::default());
-        store.set(Family::StartTime, &[], started.as_secs_f64());
-        for family in [
-            Family::ReactionTime,
-            Family::ReadyAvoided,
-            Family::Reverts,
-            Family::LostKernelEvents,
-            Family::ConsulErrors,
-            Family::Pods,
-            Family::Containers,
-        ] {
-            store.declare(family, &[]);
-        }
-        for trigger in Trigger::ALL {
-            store.declare(Family::WithdrawalTime, &[trigger.as_str()]);
-        }
-        for queue in Queue::ALL {
-            store.declare(Family::Dropped, &[queue.as_str()]);
-        }
-        for call in ApiCall::ALL {
-            for error in ApiErrorKind::ALL {
-                store.declare(Family::ApiErrors, &[call.as_str(), error.as_str()]);
-            }
-        }
+        let mut registry = Registry::default();
+        let node = NodeMetrics::new(&mut registry);
+        node.series_limit
+            .set(limits.max_series.try_into().unwrap_or(i64::MAX));
+        registry.register_collector(Box::new(Process { started: now }));
         Self {
-            store,
+            workloads: Store::new(limits),
+            node,
+            registry,
             // A watch that never comes up ages from the start.
             watch_alive: WATCHES.map(|call| (call, now)).into(),
         }
@@ -53,15 +46,31 @@ impl Tally {
 
     /// Brings what depends on the time up to `now`.
     pub fn refresh(&mut self, now: Time) {
-        self.store.expire(now);
+        self.workloads.expire(now);
+        self.node.series.set(self.workloads.total() as i64);
         for (call, alive) in &self.watch_alive {
+            let labels = labels::Call {
+                call: call.as_str(),
+            };
             let age = now.since(*alive).as_secs_f64();
-            self.store.set(Family::WatchAge, &[call.as_str()], age);
+            self.node.watch_age.get_or_create(&labels).set(age);
         }
     }
 
     pub fn add(&mut self, at: Time, sample: Sample) {
-        let mut add = |family, labels: &[&str], value| self.store.add(at, family, labels, value);
+        let node = &self.node;
+        let mut add = |workload: &Workload, key, value| {
+            let labels = labels::Workload {
+                namespace: workload.namespace.clone(),
+                workload: workload.name.clone(),
+            };
+            if let Err(Overflow(family)) = self.workloads.add(at, labels, key, value) {
+                let metric = family.name;
+                node.overflow
+                    .get_or_create(&labels::Metric { metric })
+                    .inc();
+            }
+        };
         match sample {
             Sample::Exit {
                 workload,
@@ -70,61 +79,68 @@ impl Tally {
                 exit_code,
                 cause,
             } => {
-                let code = exit_code.map_or_else(|| "unknown".into(), |code| code.to_string());
-                let (namespace, name) = (&*workload.namespace, &*workload.name);
-                let (role, cause) = (role.as_str(), cause.as_str());
-                let labels = [namespace, name, &container, role, &code, cause];
-                add(Family::Exits, &labels, 1.0);
+                let labels = labels::Exit {
+                    container,
+                    role: role.as_str(),
+                    exit_code: ExitCode(exit_code),
+                    cause: cause.as_str(),
+                };
+                add(&workload, Key::Exits(labels), 1.0);
             }
             Sample::Withdrawal {
                 workload,
                 trigger,
                 result,
             } => {
-                let (namespace, name) = (&*workload.namespace, &*workload.name);
-                let labels = [namespace, name, trigger.as_str(), result.as_str()];
-                add(Family::Withdrawals, &labels, 1.0);
+                let (trigger, result) = (trigger.as_str(), result.as_str());
+                let labels = labels::Withdrawal { trigger, result };
+                add(&workload, Key::Withdrawals(labels), 1.0);
             }
             Sample::Finding {
                 workload,
                 container,
                 reason,
             } => {
-                let (namespace, name) = (&*workload.namespace, &*workload.name);
-                let labels = [namespace, name, &container, reason.as_str()];
-                add(Family::Findings, &labels, 1.0);
+                let reason = reason.as_str();
+                let labels = labels::Finding { container, reason };
+                add(&workload, Key::Findings(labels), 1.0);
             }
             Sample::Shutdown {
                 workload,
                 took,
                 grace,
             } => {
-                let labels = [&*workload.namespace, &*workload.name];
-                add(Family::ShutdownTime, &labels, took.as_secs_f64());
+                add(&workload, Key::ShutdownTime, took.as_secs_f64());
                 // A forced deletion has no grace period to take a share of.
                 if !grace.is_zero() {
-                    add(Family::GraceUsed, &labels, took.div_duration_f64(grace));
+                    add(&workload, Key::GraceUsed, took.div_duration_f64(grace));
                 }
             }
             Sample::WithdrawalTime { trigger, took } => {
-                let labels = [trigger.as_str()];
-                add(Family::WithdrawalTime, &labels, took.as_secs_f64());
+                let trigger = trigger.as_str();
+                let series = node
+                    .withdrawal_time
+                    .get_or_create(&labels::Trigger { trigger });
+                series.observe(took.as_secs_f64());
             }
-            Sample::ReactionTime { took } => add(Family::ReactionTime, &[], took.as_secs_f64()),
-            Sample::ReadyAvoided { took } => add(Family::ReadyAvoided, &[], took.as_secs_f64()),
-            Sample::Revert => add(Family::Reverts, &[], 1.0),
-            Sample::LostKernelEvents(lost) => add(Family::LostKernelEvents, &[], lost as f64),
-            Sample::Dropped(queue) => add(Family::Dropped, &[queue.as_str()], 1.0),
+            Sample::ReactionTime { took } => node.reaction_time.observe(took.as_secs_f64()),
+            Sample::ReadyAvoided { took } => node.ready_avoided.observe(took.as_secs_f64()),
+            Sample::Revert => _ = node.reverts.inc(),
+            Sample::LostKernelEvents(lost) => _ = node.lost_kernel_events.inc_by(lost),
+            Sample::Dropped(queue) => {
+                let queue = queue.as_str();
+                node.dropped.get_or_create(&labels::Queue { queue }).inc();
+            }
             Sample::ApiError { call, error } => {
-                add(Family::ApiErrors, &[call.as_str(), error.as_str()], 1.0);
+                let (call, error) = (call.as_str(), error.as_str());
+                let labels = labels::ApiError { call, error };
+                node.api_errors.get_or_create(&labels).inc();
             }
-            Sample::ConsulError => add(Family::ConsulErrors, &[], 1.0),
-            Sample::WatchAlive(call) => {
-                self.watch_alive.insert(call, at);
-            }
+            Sample::ConsulError => _ = node.consul_errors.inc(),
+            Sample::WatchAlive(call) => _ = self.watch_alive.insert(call, at),
             Sample::Tracked { pods, containers } => {
-                self.store.set(Family::Pods, &[], pods as f64);
-                self.store.set(Family::Containers, &[], containers as f64);
+                node.pods.set(pods as i64);
+                node.containers.set(containers as i64);
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Barrier};
 
 use super::*;
-use crate::model::{ApiCall, Outcome, Reason, Source, Trigger};
+use crate::model::{ApiCall, ApiErrorKind, Outcome, Queue, Reason, Source, Trigger};
 
 #[test]
 fn the_public_counters_have_their_labels() {
@@ -29,6 +29,59 @@ fn the_public_counters_have_their_labels() {
         r#"exitwatch_findings_total{namespace="shop",workload="",container="app",reason="OOMKilled"} 1"#,
     ];
     assert_eq!(lines, expected);
+}
+
+#[test]
+fn each_sample_without_a_workload_feeds_its_series() {
+    let took = Duration::from_millis(2);
+    let (call, error) = (ApiCall::PatchStatus, ApiErrorKind::Throttled);
+    let tracked = Sample::Tracked {
+        pods: 3,
+        containers: 4,
+    };
+    let trigger = Trigger::Probe;
+    for (sample, series, expected) in [
+        (
+            Sample::WithdrawalTime { trigger, took },
+            r#"withdrawal_seconds_sum{trigger="probe"}"#,
+            0.002,
+        ),
+        (
+            Sample::ReactionTime { took },
+            r#"reaction_seconds_bucket{le="0.002"}"#,
+            1.,
+        ),
+        (
+            Sample::ReadyAvoided { took },
+            "ready_avoided_seconds_count",
+            1.,
+        ),
+        (Sample::Revert, "reverts_total", 1.),
+        (Sample::LostKernelEvents(7), "lost_kernel_events_total", 7.),
+        (
+            Sample::Dropped(Queue::Probes),
+            r#"queue_dropped_total{queue="probes"}"#,
+            1.,
+        ),
+        (
+            Sample::ApiError { call, error },
+            r#"api_errors_total{call="patch_status",error="throttled"}"#,
+            1.,
+        ),
+        (Sample::ConsulError, "consul_errors_total", 1.),
+        (tracked.clone(), "tracked_pods", 3.),
+        (tracked, "tracked_containers", 4.),
+    ] {
+        let (metrics, series) = (started(1), format!("exitwatch_{series} "));
+        let prometheus = Scraper::prometheus(&metrics, 1);
+        assert_eq!(value(&prometheus.scrape(1), &series), Some(0.), "{series}");
+        metrics.record_at(at(1), sample);
+        assert_eq!(
+            value(&prometheus.scrape(2), &series),
+            Some(expected),
+            "{series}"
+        );
+    }
 }
 
 #[test]
