@@ -12,31 +12,42 @@ use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use tokio::{
     net::TcpStream,
-    sync::{Notify, watch},
+    sync::watch,
     time::{Instant, sleep_until},
 };
 
-use super::{Server, roster::Seat, routes::Answer};
+use super::{
+    connection_limit::{ConnectionLimit, Permit, State},
+    limits::Limits,
+    routes::{Answer, Routes},
+};
 use crate::metrics::{self, Client};
+
+/// What all connections share.
+pub struct Server {
+    pub limits: Limits,
+    pub routes: Routes,
+    pub connections: Arc<ConnectionLimit>,
+}
 
 struct Connection {
     server: Arc<Server>,
     address: IpAddr,
     identity: metrics::Connection,
-    evicted: Arc<Notify>,
-    lease: watch::Sender<Lease>,
+    permit: Arc<Permit>,
+    deadline: watch::Sender<Instant>,
 }
 
-/// A connection's right to stay open.
-struct Lease {
-    until: Instant,
-    seat: Option<Arc<Seat>>,
-}
-
-/// A scrape that keeps a seat until hyper has written the last of it.
+/// A scrape, until hyper has written the last of it.
 struct Unread {
     text: String,
-    _seat: Arc<Seat>,
+    permit: Arc<Permit>,
+}
+
+impl Drop for Unread {
+    fn drop(&mut self) {
+        self.permit.enter(State::IdleScraper);
+    }
 }
 
 impl AsRef<[u8]> for Unread {
@@ -46,22 +57,18 @@ impl AsRef<[u8]> for Unread {
 }
 
 pub async fn serve(server: Arc<Server>, stream: TcpStream, address: IpAddr) {
-    let evicted = Arc::default();
     let connection = Connection {
         address,
         identity: metrics::Connection::default(),
-        lease: watch::Sender::new(Lease {
-            until: Instant::now() + server.limits.first_request,
-            seat: Some(server.strangers.seat(&evicted)),
-        }),
-        evicted,
+        permit: server.connections.admit(),
+        deadline: watch::Sender::new(Instant::now() + server.limits.first_request),
         server,
     };
     let requests = http1::Builder::new()
         .max_buf_size(connection.server.limits.header_bytes)
-        // hyper's would also run between scrapes; the lease covers slow headers.
+        // hyper's would also run between scrapes; the deadline covers slow headers.
         .header_read_timeout(None)
-        // Or hyper may copy a body, and free its seat while the copy is still unread.
+        // Or hyper may copy a body, and drop the original while the copy is still unread.
         .writev(true)
         .serve_connection(
             TokioIo::new(stream),
@@ -70,8 +77,8 @@ pub async fn serve(server: Arc<Server>, stream: TcpStream, address: IpAddr) {
     let ended = tokio::select! {
         biased;
         result = requests => result.map_err(|error| error.to_string()),
-        () = connection.evicted.notified() => Err("it made way for a newer one".into()),
-        () = connection.lease_ends() => Err("it was idle for too long".into()),
+        () = connection.permit.revoked() => Err("it made way for a newer one".into()),
+        () = connection.deadline_passes() => Err("it was idle for too long".into()),
     };
     if let Err(cause) = ended {
         tracing::debug!(%address, cause, "closed an HTTP connection");
@@ -84,16 +91,13 @@ impl Connection {
         let client = |agent: &str| Client::new(self.identity.clone(), self.address, agent);
         match server.routes.answer(request.map(drop), client).await {
             Answer::Metrics(text) => {
-                self.lease.send_modify(|lease| {
-                    lease.until = Instant::now() + server.limits.next_request;
-                    // The old seat goes first, so that a renewal evicts nobody.
-                    lease.seat = None;
-                    lease.seat = Some(server.scrapers.seat(&self.evicted));
-                });
-                let _seat = server.unread_scrapes.seat(&self.evicted);
+                self.deadline
+                    .send_replace(Instant::now() + server.limits.next_request);
+                let permit = self.permit.clone();
+                permit.enter(State::UnreadScrape);
                 Response::builder()
                     .header(CONTENT_TYPE, metrics::CONTENT_TYPE)
-                    .body(Bytes::from_owner(Unread { text, _seat }).into())
+                    .body(Bytes::from_owner(Unread { text, permit }).into())
             }
             Answer::Plain(status, text) => {
                 let mut response = Response::builder()
@@ -108,13 +112,13 @@ impl Connection {
         }
     }
 
-    async fn lease_ends(&self) {
-        let mut lease = self.lease.subscribe();
+    async fn deadline_passes(&self) {
+        let mut deadline = self.deadline.subscribe();
         loop {
-            let until = lease.borrow_and_update().until;
+            let until = *deadline.borrow_and_update();
             tokio::select! {
                 biased;
-                _ = lease.changed() => {}
+                _ = deadline.changed() => {}
                 () = sleep_until(until) => return,
             }
         }

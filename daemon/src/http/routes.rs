@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use http::{Method, Request, StatusCode, header::USER_AGENT};
 
-use super::Health;
+use super::health::Health;
 use crate::metrics::{Client, Metrics};
 
 pub struct Routes {

@@ -171,12 +171,12 @@ async fn idle_clients_displace_only_each_other() {
     let mut prometheus = Client::connect(address).await;
     prometheus.ask("GET /metrics").await;
     let mut idle = Vec::new();
-    for _ in 0..3 * LIMITS.strangers {
+    for _ in 0..3 * LIMITS.unidentified {
         idle.push(Client::connect(address).await);
     }
     assert_eq!(ask(address, "GET /healthz").await.0, 200);
     assert_eq!(prometheus.ask("GET /metrics").await.0, 200);
-    for client in idle.drain(..2 * LIMITS.strangers) {
+    for client in idle.drain(..2 * LIMITS.unidentified) {
         client.closed().await;
     }
 }
@@ -186,7 +186,7 @@ async fn the_longest_silent_scraper_makes_way() {
     let (address, _) = start(UNHURRIED, Daemon::Well).await;
     let mut prometheus = Client::connect(address).await;
     let mut silent = Vec::new();
-    for _ in 0..LIMITS.scrapers {
+    for _ in 0..LIMITS.idle_scrapers {
         assert_eq!(prometheus.ask("GET /metrics").await.0, 200);
         let mut client = Client::connect(address).await;
         client.ask("GET /metrics").await;
