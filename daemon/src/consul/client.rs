@@ -22,7 +22,8 @@ use rustls::{
 use serde::de::DeserializeOwned;
 use url::Url;
 
-use super::Error;
+use super::error::Error;
+use crate::error_chain::with_causes;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// One node's instances, at a few KiB each.
@@ -93,7 +94,9 @@ impl Client {
         let request = request.body(Empty::new());
         let request = request.map_err(|error| Error::Address(format!("has an {error}")))?;
         let response = self.http.request(request).await;
-        let (head, body) = response.map_err(|e| unreachable(&e))?.into_parts();
+        let (head, body) = response
+            .map_err(|e| Error::Unreachable(with_causes(&e)))?
+            .into_parts();
         match head.status {
             StatusCode::OK => {}
             StatusCode::FORBIDDEN => return Err(Error::Denied),
@@ -194,12 +197,4 @@ fn token(path: &Path, text: io::Result<String>) -> Result<HeaderValue, Error> {
     })?;
     value.set_sensitive(true);
     Ok(value)
-}
-
-/// The client's own message says only which stage failed.
-fn unreachable(error: &(dyn std::error::Error + 'static)) -> Error {
-    match error.source() {
-        Some(cause) => unreachable(cause),
-        None => Error::Unreachable(error.to_string()),
-    }
 }

@@ -4,8 +4,7 @@ use std::net::IpAddr;
 
 use serde::Deserialize;
 
-use super::Registration;
-use crate::model::{PodRef, PodUid};
+use crate::model::{PodRef, PodUid, Registration, text::printable};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -47,7 +46,6 @@ impl Instance {
     }
 
     pub fn registration(&self, removal: String) -> Registration {
-        let printable = |text: &str| text.replace(char::is_control, "\u{fffd}");
         Registration {
             service: printable(&self.service),
             id: printable(&self.id),

@@ -1,86 +1,21 @@
 //! Asks Consul whether it still lists a pod whose containers have exited. It only reads.
 
+mod args;
 mod client;
+mod error;
 mod instance;
 mod removal;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, io, net::IpAddr, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, net::IpAddr};
 
 use serde::Deserialize;
 
+use self::{args::Api, client::Client, instance::Instance};
+pub use self::{args::Args, error::Error};
 use crate::model::PodRef;
 pub use crate::model::Registration;
-use client::Client;
-use instance::Instance;
-
-#[derive(Clone, Debug, clap::Args)]
-#[command(next_help_heading = "Consul")]
-#[group(id = "consul")]
-pub struct Args {
-    /// Check that Consul, at this URL, drops each pod after its last exit [default: off]
-    #[arg(long, env = "EXITWATCH_CONSUL_ADDRESS", value_name = "URL")]
-    consul_address: Option<String>,
-    /// Where pods are registered
-    #[arg(long, env = "EXITWATCH_CONSUL_API", default_value = "agent")]
-    consul_api: Api,
-    /// An ACL token with service:read and node:read; read anew for each query
-    #[arg(long, env = "EXITWATCH_CONSUL_TOKEN_FILE", value_name = "FILE")]
-    consul_token_file: Option<PathBuf>,
-    /// The CA certificates, as PEM, for an https address
-    #[arg(long, env = "EXITWATCH_CONSUL_CA_FILE", value_name = "FILE")]
-    consul_ca_file: Option<PathBuf>,
-    /// How long after a pod's last exit Consul must have dropped it
-    #[arg(long, env = "EXITWATCH_CONSUL_DELAY_SECONDS", value_name = "SECONDS")]
-    #[arg(default_value_t = 30, value_parser = clap::value_parser!(u64).range(0..=3600))]
-    consul_delay_seconds: u64,
-}
-
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum Api {
-    /// With this node's agent
-    Agent,
-    /// In the servers' catalog, under NODE-virtual or NODE
-    Catalog,
-}
-
-impl Args {
-    /// How long after a pod's last exit to ask; `None` when the check is off.
-    pub fn delay(&self) -> Option<Duration> {
-        let delay = Duration::from_secs(self.consul_delay_seconds);
-        self.address().map(|_| delay)
-    }
-
-    fn address(&self) -> Option<&str> {
-        let address = self.consul_address.as_deref().map(str::trim);
-        address.filter(|address| !address.is_empty())
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("--consul-address {0}; give a URL such as http://127.0.0.1:8500")]
-    Address(String),
-    #[error("--consul-ca-file {path}: {problem}")]
-    CaFile { path: PathBuf, problem: String },
-    #[error("cannot set up TLS for Consul ({0}); give --consul-ca-file")]
-    Tls(String),
-    #[error("--consul-token-file {path}: {source}")]
-    TokenFile { path: PathBuf, source: io::Error },
-    #[error("cannot reach Consul: {0}")]
-    Unreachable(String),
-    #[error("Consul did not answer in {0:?}")]
-    Timeout(Duration),
-    #[error(
-        "Consul refuses to list its services: give a valid token with service:read and node:read"
-    )]
-    Denied,
-    #[error("Consul answered {0}")]
-    Status(http::StatusCode),
-    #[error("cannot read Consul's reply: {0}")]
-    Reply(String),
-}
 
 #[derive(Clone)]
 pub struct Consul {

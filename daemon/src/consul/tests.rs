@@ -1,5 +1,7 @@
 //! Whose an instance is, bad settings and bad replies. The end-to-end tests ask a real Consul.
 
+use std::time::Duration;
+
 use clap::Parser;
 use serde_json::json;
 use tokio::{

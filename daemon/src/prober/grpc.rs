@@ -1,15 +1,27 @@
-//! One `grpc.health.v1.Health/Check` call. Its two messages have one field each, which does not
-//! warrant a gRPC library.
+//! One `grpc.health.v1.Health/Check` call, which needs no more of gRPC than its framing.
 
 use std::net::SocketAddr;
 
 use bytes::Bytes;
 use http::{Request, StatusCode, header};
 use http_body_util::{BodyExt, Full, Limited};
+use prost::Message;
 
 use super::wire::{Attempt, MAX_BODY_BYTES, Step, USER_AGENT, fail, not_run, unanswered};
 
-const SERVING: u64 = 1;
+const SERVING: i32 = 1;
+
+#[derive(Message)]
+struct HealthCheckRequest {
+    #[prost(string, tag = "1")]
+    service: String,
+}
+
+#[derive(Message)]
+struct HealthCheckResponse {
+    #[prost(int32, tag = "1")]
+    status: i32,
+}
 
 pub async fn probe(attempt: &Attempt, port: u16, service: &str) -> Step<()> {
     let address = SocketAddr::new(attempt.ip, port);
@@ -45,60 +57,23 @@ pub async fn probe(attempt: &Attempt, port: u16, service: &str) -> Step<()> {
     }
 }
 
-/// An uncompressed frame that holds `{1: service}`.
+/// An uncompressed frame that holds the request.
 fn check_request(service: &str) -> Step<Bytes> {
-    let mut message = Vec::new();
-    if !service.is_empty() {
-        message.push(0x0a);
-        let mut length = service.len();
-        while length >= 0x80 {
-            message.push(length as u8 | 0x80);
-            length >>= 7;
-        }
-        message.push(length as u8);
-        message.extend(service.bytes());
-    }
+    let service = service.to_owned();
+    let message = HealthCheckRequest { service }.encode_to_vec();
     let length = u32::try_from(message.len()).map_err(not_run)?;
     Ok([&[0][..], &length.to_be_bytes(), &message].concat().into())
 }
 
-/// Field 1 of the one message in `body`, skipping any that a later protocol may add.
-fn serving_status(body: &[u8]) -> Option<u64> {
-    let (&[0, a, b, c, d], mut message) = body.split_first_chunk()? else {
+/// The status in `body`, which must be one uncompressed frame.
+fn serving_status(body: &[u8]) -> Option<i32> {
+    let (&[0, a, b, c, d], message) = body.split_first_chunk()? else {
         return None;
     };
     if u32::try_from(message.len()) != Ok(u32::from_be_bytes([a, b, c, d])) {
         return None;
     }
-    let mut status = 0;
-    while !message.is_empty() {
-        let tag = varint(&mut message)?;
-        let skip = match tag & 7 {
-            0 if tag >> 3 == 1 => {
-                status = varint(&mut message)?;
-                0
-            }
-            0 => varint(&mut message).map(|_| 0)?,
-            1 => 8,
-            2 => varint(&mut message)?.try_into().ok()?,
-            5 => 4,
-            _ => return None,
-        };
-        message = message.get(skip..)?;
-    }
-    Some(status)
-}
-
-fn varint(bytes: &mut &[u8]) -> Option<u64> {
-    let mut value = 0;
-    for shift in (0..64).step_by(7) {
-        let byte = *bytes.split_off_first()?;
-        value |= u64::from(byte & 0x7f) << shift;
-        if byte < 0x80 {
-            return Some(value);
-        }
-    }
-    None
+    Some(HealthCheckResponse::decode(message).ok()?.status)
 }
 
 #[cfg(test)]

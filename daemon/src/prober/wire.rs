@@ -1,6 +1,6 @@
 //! Connections of one attempt: to one address, and gone soon after its deadline.
 
-use std::{error::Error, fmt::Display, io, net::IpAddr, time::Duration};
+use std::{fmt::Display, io, net::IpAddr, time::Duration};
 
 use bytes::Bytes;
 use http::{Request, Response};
@@ -18,7 +18,13 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use crate::model::Verdict;
+use crate::{
+    error_chain::with_causes,
+    model::{
+        Verdict,
+        text::{printable, truncated},
+    },
+};
 
 /// Apps and proxies tell probes from traffic by this prefix.
 pub const USER_AGENT: &str = "kube-probe/1.33 exitwatch";
@@ -26,7 +32,7 @@ pub const USER_AGENT: &str = "kube-probe/1.33 exitwatch";
 pub const MAX_BODY_BYTES: usize = 10 << 10;
 const MAX_HEAD_BYTES: u16 = u16::MAX;
 const MAX_HEADERS: usize = 1000;
-const MAX_REASON_CHARS: usize = 120;
+const MAX_REASON_BYTES: usize = 120;
 
 /// A step of a probe, which ends the probe with any verdict but a pass.
 pub type Step<T> = Result<T, Verdict>;
@@ -117,10 +123,10 @@ fn unreached(error: io::Error) -> Verdict {
 }
 
 pub fn unanswered(error: hyper::Error) -> Verdict {
-    match error.source() {
-        _ if error.is_parse_too_large() || error.is_user() => not_run(error),
-        Some(cause) => fail(format!("{error}: {cause}")),
-        None => fail(error),
+    if error.is_parse_too_large() || error.is_user() {
+        not_run(error)
+    } else {
+        fail(with_causes(&error))
     }
 }
 
@@ -134,7 +140,5 @@ pub fn not_run(reason: impl Display) -> Verdict {
 
 /// A reason may quote the peer.
 fn tidy(reason: impl Display) -> String {
-    let reason = reason.to_string();
-    let printable = reason.chars().filter(|c| matches!(c, ' '..='~'));
-    printable.take(MAX_REASON_CHARS).collect()
+    truncated(&printable(&reason.to_string()), MAX_REASON_BYTES).into()
 }
