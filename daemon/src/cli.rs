@@ -15,7 +15,7 @@ const EXAMPLES: &str = "\
 Examples:
   exitwatch explain -n shop web-7d9c6b5f4-x2x7q   How that pod stopped, even if it is gone
   exitwatch explain deployment/web                The latest shutdowns of a workload
-  exitwatch check                                 What works on this node, and how to mend the rest
+  exitwatch check                                 What works on this node, and how to fix the rest
 
 Every flag can also be set by the EXITWATCH_* variable that its help names.";
 
@@ -36,7 +36,7 @@ struct Cli {
 enum Command {
     /// Run the daemon on this node
     Run(run::Args),
-    /// Show what works on this node and cluster, and how to mend what does not
+    /// Show what works on this node and cluster, and how to fix what does not
     Check(check::Args),
     /// Draw how a pod stopped, with each fault and its fix
     Explain(explain::Args),

@@ -12,6 +12,7 @@ mod error_chain;
 pub mod explain;
 pub mod http;
 pub mod kernel;
+mod kubeconfig;
 pub mod metrics;
 pub mod model;
 pub mod prober;

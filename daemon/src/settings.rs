@@ -29,7 +29,7 @@ pub struct Settings {
     )]
     mode: DaemonMode,
 
-    /// The best exit source to use; one that does not work gives way to the next
+    /// The best exit source to use; if it does not work, the next one is used
     #[arg(
         long,
         env = "EXITWATCH_SOURCE",

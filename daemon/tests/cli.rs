@@ -51,6 +51,11 @@ fn each_mistake_is_named_with_its_fix() {
             &["/no/such", "--kubeconfig"],
         ),
         (
+            "explain web --kubeconfig /no/such",
+            &["/no/such", "--kubeconfig"],
+        ),
+        ("explain web", &["cannot load a kubeconfig", "/no/such"]),
+        (
             "run --node-name a",
             &["how to reach the API server", "--kubeconfig"],
         ),

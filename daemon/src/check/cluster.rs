@@ -1,45 +1,27 @@
-//! The checks that need the API server, each run only if those that it rests on pass.
+//! The checks that need the API server, each run only if the earlier ones pass.
 
-use std::time::Duration;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, ResourceExt, api::ListParams};
 
-use k8s_openapi::api::{authentication::v1::SelfSubjectReview, core::v1::Pod};
-use kube::{
-    Api, Client, Config, ResourceExt,
-    api::{ListParams, PostParams},
+use super::{
+    args::Args,
+    connection::{Cluster, ask, connect},
+    line::Line,
+    policies,
 };
-
-use super::{Args, line::Line, policies};
 use crate::{api, model::Mode};
 
-const TIMEOUT: Duration = Duration::from_secs(10);
-
-/// Why a request gave no answer.
-#[derive(Debug, thiserror::Error)]
-#[error("{message}")]
-pub struct Refusal {
-    /// The HTTP status, if the server replied.
-    pub code: Option<u16>,
-    pub message: String,
-}
-
-pub struct Cluster {
-    config: Config,
-    pub client: Client,
-    /// Whom the server takes us for.
-    pub user: String,
-}
-
 pub async fn check(args: &Args) -> Vec<Line> {
-    let (cluster, api) = match connect(args).await {
+    let (cluster, api) = match connect(args.settings.kubeconfig.as_deref()).await {
         Ok(connected) => connected,
         Err(line) => return vec![line],
     };
-    let rights = rights(&cluster, args.settings.mode()).await;
-    if rights.is_failure() {
-        return vec![api, rights];
+    let permissions = permissions(&cluster, args.settings.mode()).await;
+    if permissions.is_failure() {
+        return vec![api, permissions];
     }
     let (node, pod) = node(&cluster, args).await;
-    let mut lines = vec![api, rights, node];
+    let mut lines = vec![api, permissions, node];
     if args.settings.mode() == Mode::Enforce {
         if let Some((namespace, name)) = pod {
             lines.push(policies::guard(&cluster, &namespace, &name).await);
@@ -49,57 +31,12 @@ pub async fn check(args: &Args) -> Vec<Line> {
     lines
 }
 
-pub async fn ask<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T, Refusal> {
-    let (code, message) = match tokio::time::timeout(TIMEOUT, request).await {
-        Ok(Ok(answer)) => return Ok(answer),
-        Ok(Err(kube::Error::Api(status))) => (Some(status.code), status.message),
-        Ok(Err(error)) => (None, crate::explain::root_cause(&error)),
-        Err(_) => (None, format!("no answer in {TIMEOUT:?}")),
-    };
-    Err(Refusal { code, message })
-}
-
-async fn connect(args: &Args) -> Result<(Cluster, Line), Line> {
-    let unusable = |problem: String| {
-        let fix = "give --kubeconfig, or run in a pod that mounts its service account token";
-        Line::fail("api", problem, fix)
-    };
-    let config = api::configuration(args.settings.kubeconfig.as_deref()).await;
-    let config = config.map_err(|error| match error {
-        api::Error::Configuration(problem) => unusable(problem),
-        other => unusable(other.to_string()),
-    })?;
-    let server = config.cluster_url.to_string();
-    let client = Client::try_from(config.clone()).map_err(|e| unusable(e.to_string()))?;
-    let unreached = |refusal: Refusal| {
-        let fix = match refusal.code {
-            Some(401 | 403) => "renew the credentials: the server does not accept them",
-            _ => "see that the server is up, and that this node can reach it",
-        };
-        Line::fail("api", format!("{server}: {refusal}"), fix)
-    };
-    let version = ask(client.apiserver_version()).await.map_err(unreached)?;
-    let reviews = Api::<SelfSubjectReview>::all(client.clone());
-    let review = ask(reviews.create(&PostParams::default(), &Default::default())).await;
-    let user = review.map_err(unreached)?.status.and_then(|s| s.user_info);
-    let user = user.and_then(|user| user.username).unwrap_or_default();
-    let what = format!("Kubernetes {} at {server}, as {user}", version.git_version);
-    Ok((
-        Cluster {
-            config,
-            client,
-            user,
-        },
-        Line::ok("api", what),
-    ))
-}
-
-/// Through the daemon's own client, which this puts to the test as well.
-async fn rights(cluster: &Cluster, mode: Mode) -> Line {
+/// Through the daemon's own client, so that it is tested too.
+async fn permissions(cluster: &Cluster, mode: Mode) -> Line {
     let asked = async { api::missing_rights(&api::Client::new(&cluster.config)?, mode).await };
     match asked.await {
         Ok(missing) if missing.is_empty() => {
-            Line::ok("rbac", "has every right that the daemon needs")
+            Line::ok("rbac", "has every RBAC permission that the daemon needs")
         }
         Ok(missing) => {
             let user = &cluster.user;

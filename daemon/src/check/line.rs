@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::explain::printable;
+use crate::model::text::printable;
 
 pub struct Line {
     level: Level,

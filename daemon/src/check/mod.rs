@@ -1,6 +1,8 @@
-//! `exitwatch check`: what works on this node and cluster, and how to mend what does not.
+//! `exitwatch check`: what works on this node and cluster, and how to fix what does not.
 
+mod args;
 mod cluster;
+mod connection;
 mod line;
 mod policies;
 
@@ -10,44 +12,8 @@ use std::{
 };
 
 use crate::{consul::Consul, kernel, model::PodRef, settings::Settings};
+pub use args::Args;
 use line::Line;
-
-const EXAMPLES: &str = "\
-Examples:
-  helm test exitwatch -n exitwatch --logs
-  kubectl exec -n exitwatch ds/exitwatch -- exitwatch check
-  exitwatch check --node-name node1 --kubeconfig exitwatch.conf
-
-It changes nothing, and exits 1 if a line says FAIL.";
-
-#[derive(Debug, clap::Args)]
-#[command(after_help = EXAMPLES)]
-pub struct Args {
-    /// The form of the hold policy that must be installed
-    #[arg(long, env = "EXITWATCH_HOLD", default_value = "auto")]
-    hold: Hold,
-    /// The name of the hold policy and its binding
-    #[arg(long, env = "EXITWATCH_HOLD_POLICY", value_name = "NAME")]
-    #[arg(default_value = "exitwatch-hold")]
-    hold_policy: String,
-    /// The pod on which to try dry-run writes [default: any of this node's]
-    #[arg(long, env = "EXITWATCH_POD_NAME", value_name = "NAME")]
-    #[arg(requires = "pod_namespace")]
-    pod_name: Option<String>,
-    /// That pod's namespace
-    #[arg(long, env = "EXITWATCH_POD_NAMESPACE", value_name = "NAME")]
-    pod_namespace: Option<String>,
-    #[command(flatten)]
-    settings: Settings,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
-enum Hold {
-    Auto,
-    Mutate,
-    Deny,
-    Off,
-}
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -86,7 +52,7 @@ fn node(settings: &Settings) -> Vec<Line> {
 
 fn catalog(settings: &Settings) -> Option<Line> {
     let path = settings.catalog.as_ref()?.display();
-    let fix = "mend the file, or the Helm values `sidecars` and `expectedSidecars`";
+    let fix = "correct the file, or the Helm values `sidecars` and `expectedSidecars`";
     Some(match settings.load_catalog() {
         Ok(_) => Line::ok("catalog", format!("{path} is valid")),
         Err(error) => Line::fail("catalog", error, fix),
@@ -104,7 +70,7 @@ async fn consul(settings: &Settings) -> Option<Line> {
         Err(error) => Line::fail(
             "consul",
             error,
-            "mend the `consul` Helm values, or clear consul.address to do without StaleRegistration",
+            "correct the `consul` Helm values, or clear consul.address to turn off StaleRegistration",
         ),
     })
 }

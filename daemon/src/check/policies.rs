@@ -8,8 +8,8 @@ use kube::{
 use serde_json::{Value, json};
 
 use super::{
-    Hold,
-    cluster::{Cluster, Refusal, ask},
+    args::Hold,
+    connection::{Cluster, Refusal, ask},
     line::Line,
 };
 use crate::model::WITHDRAWN;

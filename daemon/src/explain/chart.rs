@@ -1,7 +1,13 @@
 //! Draws a timeline: a row for the pod and one a container, then each mark with its exact time.
 
-use super::text::{Ink, Terminal, seconds};
-use crate::model::{Cause, ContainerTimeline, ExitMark, Stop, Timeline};
+use super::{
+    text::{Ink, Terminal, seconds},
+    timeline::{
+        Container, Exit, Timeline,
+        Word::{Known, Newer},
+    },
+};
+use crate::model::{Cause, Stop};
 
 const MAX_NAME_CHARS: usize = 24;
 /// Room to the right of the bars, for the role and the exit code.
@@ -27,7 +33,8 @@ struct Mark {
 
 /// Maps times to columns: from the stop's start to the deadline, or to the last mark if later.
 struct Axis {
-    grace_ms: i64,
+    /// `None` if the end of the grace period is not known.
+    deadline_ms: Option<i64>,
     end_ms: i64,
     columns: usize,
 }
@@ -43,12 +50,12 @@ pub fn draw(timeline: &Timeline, terminal: Terminal) -> Vec<String> {
         .collect();
     marks.sort_by_key(|(_, mark)| mark.at_ms);
 
-    let grace_ms = timeline.grace_seconds.saturating_mul(1000);
-    let grace_ms = i64::try_from(grace_ms).unwrap_or(i64::MAX);
+    let in_ms = |seconds: u64| i64::try_from(seconds.saturating_mul(1000)).unwrap_or(i64::MAX);
+    let deadline_ms = timeline.grace().deadline().map(in_ms);
     let last_ms = marks.last().map_or(0, |(_, mark)| mark.at_ms);
     let axis = Axis {
-        grace_ms,
-        end_ms: last_ms.max(grace_ms).max(1),
+        deadline_ms,
+        end_ms: last_ms.max(deadline_ms.unwrap_or(0)).max(1),
         columns: terminal.width.saturating_sub(indent + OUTCOME_CHARS + 4),
     };
 
@@ -63,8 +70,11 @@ pub fn draw(timeline: &Timeline, terminal: Terminal) -> Vec<String> {
         );
         lines.push(line.trim_end().into());
     }
-    let legend = "- running   ~ preStop hook   = stopping   | end of the grace period";
-    lines.extend([format!("  {}", faint(legend)), String::new()]);
+    let mut legend = "- running   ~ preStop hook   = stopping".to_owned();
+    if deadline_ms.is_some() {
+        legend += "   | end of the grace period";
+    }
+    lines.extend([format!("  {}", faint(&legend)), String::new()]);
     lines.extend(marks.into_iter().map(|(name, mark)| {
         let symbol = terminal.paint(mark.ink, &mark.symbol.to_string());
         let (at, meaning) = (seconds(mark.at_ms), &mark.meaning);
@@ -81,8 +91,12 @@ impl Axis {
 
     /// The start, and the deadline with its last character over the deadline's column.
     fn labels(&self) -> String {
-        let grace = format!("{} s", self.grace_ms / 1000);
-        let room = (self.column(self.grace_ms) + 1).saturating_sub(3);
+        let Some(deadline_ms) = self.deadline_ms else {
+            let end = format!("{:.1} s", seconds(self.end_ms));
+            return format!("0 s {end:>0$}", self.columns.saturating_sub(4));
+        };
+        let grace = format!("{} s", deadline_ms / 1000);
+        let room = (self.column(deadline_ms) + 1).saturating_sub(3);
         let mut line = match room > grace.len() {
             true => format!("0 s{grace:>room$}"),
             false => "0 s".into(),
@@ -104,13 +118,14 @@ impl Axis {
             places.push(self.column(mark.at_ms).max(earliest).min(latest));
         }
         let mut marks = places.into_iter().zip(&row.marks).peekable();
+        let deadline = self.deadline_ms.map(|at_ms| self.column(at_ms));
         let mut fill = row.lead;
         let cell = |column| match marks.next_if(|(place, _)| *place == column) {
             Some((_, mark)) => {
                 fill = mark.then.unwrap_or(fill);
                 terminal.paint(mark.ink, &mark.symbol.to_string())
             }
-            None if column == self.column(self.grace_ms) => terminal.paint(Ink::Faint, "|"),
+            None if Some(column) == deadline => terminal.paint(Ink::Faint, "|"),
             None => fill.to_string(),
         };
         (0..self.columns).map(cell).collect()
@@ -128,10 +143,11 @@ fn mark(at_ms: i64, symbol: char, ink: Ink, meaning: impl Into<String>) -> Mark 
 }
 
 fn pod_row(timeline: &Timeline) -> Row {
-    let (symbol, meaning) = match timeline.stop {
-        Stop::Deleted => ('D', "deleted"),
-        Stop::Stopped => ('S', "stopped by the kubelet, without being deleted"),
-        Stop::Finished => ('F', "its main containers finished"),
+    let (symbol, meaning) = match &timeline.stop {
+        Known(Stop::Deleted) => ('D', "deleted"),
+        Known(Stop::Stopped) => ('S', "stopped by the kubelet, without being deleted"),
+        Known(Stop::Finished) => ('F', "its main containers finished"),
+        Newer(word) => ('?', word.as_str()),
     };
     let mut marks = vec![mark(0, symbol, Ink::Bold, meaning)];
     marks.extend(timeline.withdrawal.iter().map(|withdrawal| {
@@ -152,7 +168,7 @@ fn pod_row(timeline: &Timeline) -> Row {
     }
 }
 
-fn container_row(container: &ContainerTimeline) -> Row {
+fn container_row(container: &Container) -> Row {
     let mut marks = Vec::new();
     marks.extend(container.signal.iter().map(|signal| Mark {
         then: Some(if signal.ignored { '-' } else { '=' }),
@@ -166,7 +182,7 @@ fn container_row(container: &ContainerTimeline) -> Row {
     marks.sort_by_key(|mark| mark.at_ms);
     marks.extend(container.exit.iter().map(exit_mark));
 
-    let role = container.role;
+    let role = &container.role;
     let mut name: String = container.name.chars().take(MAX_NAME_CHARS).collect();
     if name != container.name {
         // Generated names, such as csql-NAMESPACE-NAME, differ at their ends.
@@ -188,15 +204,16 @@ fn container_row(container: &ContainerTimeline) -> Row {
     }
 }
 
-fn exit_mark(exit: &ExitMark) -> Mark {
-    let (symbol, ink, how) = match exit.cause {
-        Cause::Completed => ('X', Ink::Green, "exited"),
-        Cause::Sigterm => ('X', Ink::Green, "ended on its stop signal"),
-        Cause::Error => ('X', Ink::Red, "failed"),
-        Cause::Signal => ('K', Ink::Red, "killed by a signal"),
-        Cause::Oom => ('K', Ink::Red, "killed for lack of memory"),
-        Cause::Deadline => ('K', Ink::Red, "killed at the deadline"),
-        Cause::Unknown => ('X', Ink::Plain, "ended, for an unknown cause"),
+fn exit_mark(exit: &Exit) -> Mark {
+    let (symbol, ink, how) = match &exit.cause {
+        Known(Cause::Completed) => ('X', Ink::Green, "exited"),
+        Known(Cause::Sigterm) => ('X', Ink::Green, "ended on its stop signal"),
+        Known(Cause::Error) => ('X', Ink::Red, "failed"),
+        Known(Cause::Signal) => ('K', Ink::Red, "killed by a signal"),
+        Known(Cause::Oom) => ('K', Ink::Red, "killed for lack of memory"),
+        Known(Cause::Deadline) => ('K', Ink::Red, "killed at the deadline"),
+        Known(Cause::Unknown) => ('X', Ink::Plain, "ended, for an unknown cause"),
+        Newer(word) => ('X', Ink::Plain, &*format!("ended, with the cause {word}")),
     };
     let meaning = match exit.code {
         Some(code) => format!("{how} (exit code {code})"),

@@ -3,19 +3,19 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Event, Pod};
-use kube::{
-    Api, Client, Config,
-    api::ListParams,
-    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
-};
+use kube::{Api, Client, api::ListParams};
 use tokio::time::timeout;
 
 use super::{
-    Args, Error,
+    args::Args,
+    error::Error,
     target::{Target, checked_name},
-    text::printable,
 };
-use crate::model::REPORTING_CONTROLLER;
+use crate::{
+    error_chain::with_causes,
+    kubeconfig,
+    model::{REPORTING_CONTROLLER, text::printable},
+};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const PAGE: u32 = 500;
@@ -28,19 +28,14 @@ pub struct Cluster {
 
 impl Cluster {
     pub async fn connect(args: &Args) -> Result<Self, Error> {
-        let unusable = |error: &dyn ToString| Error::Kubeconfig(error.to_string());
-        let config = match from_kubeconfig(args).await {
-            Ok(config) => config,
-            Err(error) if args.kubeconfig.is_some() || args.context.is_some() => {
-                return Err(unusable(&error));
-            }
-            Err(error) => Config::incluster().map_err(|_| unusable(&error))?,
-        };
+        let config = kubeconfig::load(args.kubeconfig.as_deref(), args.context.as_deref()).await;
+        let config = config.map_err(Error::Kubeconfig)?;
+        let unusable = |error| Error::Kubeconfig(with_causes(&error));
         let namespace = args.namespace.as_ref().filter(|name| !name.is_empty());
         Ok(Self {
             namespace: checked_name(namespace.unwrap_or(&config.default_namespace))?,
             server: config.cluster_url.to_string(),
-            client: Client::try_from(config).map_err(|error| unusable(&error))?,
+            client: Client::try_from(config).map_err(unusable)?,
         })
     }
 
@@ -60,7 +55,7 @@ impl Cluster {
                     return Err(Error::Forbidden(self.namespace.clone()));
                 }
                 Ok(Err(kube::Error::Api(status))) => return Err(self.failed(&status.message)),
-                Ok(Err(error)) => return Err(self.failed(&root_cause(&error))),
+                Ok(Err(error)) => return Err(self.failed(&with_causes(&error))),
                 Err(_) => return Err(self.failed(&format!("no answer in {REQUEST_TIMEOUT:?}"))),
             };
             events.extend(page.items.into_iter().filter(|event| target.covers(event)));
@@ -84,11 +79,10 @@ impl Cluster {
         let phase = status.and_then(|status| status.phase.as_deref());
         let why = match (&pod, phase) {
             (None, _) | (_, Some("Succeeded" | "Failed")) => {
-                "That may be because:
-  - the name or the namespace (-n) is another
+                "Check the name and the namespace (-n). Other possible causes:
   - no pod has stopped yet, or it had neither a sidecar nor a finding, and so left no timeline
   - its Events have expired, by default after an hour; the daemon's log keeps each timeline
-  - exitwatch did not run on its node, leaves its namespace out, or was told to ignore the pod"
+  - exitwatch did not run on its node, excludes its namespace, or was told to ignore the pod"
             }
             (Some(pod), _) if pod.metadata.deletion_timestamp.is_some() => {
                 "The pod is still stopping: its timeline comes when its last container has exited."
@@ -99,26 +93,10 @@ impl Cluster {
         format!("No exitwatch Events for {target} in namespace {namespace}. {why}")
     }
 
-    /// A hint alone, so a user who may not read pods loses nothing else.
+    /// Only a hint, so a user who may not read pods loses nothing else.
     async fn pod(&self, target: &Target) -> Option<Pod> {
         let api = Api::namespaced(self.client.clone(), &self.namespace);
         let reply = timeout(REQUEST_TIMEOUT, api.get(target.pod()?)).await;
         reply.ok()?.ok()
     }
-}
-
-async fn from_kubeconfig(args: &Args) -> Result<Config, KubeconfigError> {
-    let file = match &args.kubeconfig {
-        Some(path) => Kubeconfig::read_from(path)?,
-        None => Kubeconfig::read()?,
-    };
-    let options = KubeConfigOptions {
-        context: args.context.clone(),
-        ..KubeConfigOptions::default()
-    };
-    Config::from_custom_kubeconfig(file, &options).await
-}
-
-pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
 }

@@ -4,8 +4,8 @@ use super::{
     chart,
     report::{Note, Report},
     text::{Ink, Terminal, seconds},
+    timeline::{Grace, Timeline},
 };
-use crate::model::Timeline;
 
 const COMMAND: &str = ", run: ";
 
@@ -22,7 +22,9 @@ fn pod(report: &Report, terminal: Terminal) -> Vec<String> {
     let mut lines = vec![format!("{title} in {}", report.namespace)];
     match &report.timeline {
         Some(timeline) => {
-            lines.extend([headline(timeline), String::new()]);
+            lines.push(headline(timeline));
+            lines.extend(about_grace(&timeline.grace()).lines().map(String::from));
+            lines.push(String::new());
             lines.extend(chart::draw(timeline, terminal));
         }
         None if report.unreadable => {
@@ -38,15 +40,37 @@ fn pod(report: &Report, terminal: Terminal) -> Vec<String> {
 }
 
 fn headline(timeline: &Timeline) -> String {
-    let (stop, grace) = (timeline.stop, timeline.grace_seconds);
-    let began = timeline.began.strftime("%F %T UTC");
+    let start = format!("{} {}", timeline.stop, timeline.began.strftime("%F %T UTC"));
     let exits = timeline.containers.iter().flat_map(|c| &c.exit);
-    match exits
-        .map(|exit| seconds(exit.at_ms.max(0)))
-        .reduce(f64::max)
-    {
-        Some(took) => format!("{stop} {began}; took {took:.1} s of a {grace} s grace period"),
-        None => format!("{stop} {began}, with a {grace} s grace period"),
+    let took = exits.map(|exit| exit.at_ms.max(0)).max().map(seconds);
+    match (took, timeline.grace()) {
+        (Some(took), Grace::Stated(grace)) => {
+            format!("{start}; took {took:.1} s of a {grace} s grace period")
+        }
+        (None, Grace::Stated(grace)) => format!("{start}, with a {grace} s grace period"),
+        (Some(took), _) => format!("{start}; took {took:.1} s"),
+        (None, _) => start,
+    }
+}
+
+/// Empty where the headline has said it all.
+fn about_grace(grace: &Grace) -> String {
+    match *grace {
+        Grace::Stated(_) => String::new(),
+        Grace::Measured {
+            seconds,
+            pod: Some(pod),
+        } if pod != seconds => {
+            format!("The kubelet killed it after {seconds} s, though the pod asks for {pod} s.")
+        }
+        Grace::Measured { seconds, .. } => format!("The kubelet killed it after {seconds} s."),
+        Grace::Unknown { pod } => format!(
+            "The kubelet chose the grace period, and does not publish it.\n\
+             The pod's own value is {pod} s; the kubelet may have allowed less."
+        ),
+        Grace::Newer { seconds, basis } => {
+            format!("Its grace period is recorded as {seconds} s (basis: {basis}).")
+        }
     }
 }
 

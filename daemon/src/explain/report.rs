@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Event;
 use serde::Serialize;
 
-use super::text::printable;
-use crate::model::{Reason, TIMELINE_ANNOTATION, Timeline, WORKLOAD_ANNOTATION};
+use super::timeline::Timeline;
+use crate::model::{Reason, TIMELINE_ANNOTATION, WORKLOAD_ANNOTATION, text::printable};
 
 /// Anyone who may create an Event may pose as exitwatch, so all text is made printable here.
 #[derive(Debug, Default, Serialize)]
@@ -62,7 +62,7 @@ impl Report {
             self.workload = Some(printable(workload));
         }
         if let Some(stored) = annotation(TIMELINE_ANNOTATION) {
-            match read_timeline(stored) {
+            match Timeline::read(stored) {
                 Some(timeline) => return self.timeline = Some(timeline),
                 None => self.unreadable = true,
             }
@@ -78,18 +78,18 @@ impl Report {
         });
     }
 
-    /// A finding whose own Event was rate-limited is in the timeline alone.
+    /// A finding whose own Event was rate-limited is only in the timeline.
     fn add_findings(&mut self) {
         for finding in self.timeline.iter().flat_map(|t| &t.findings) {
-            let reason = finding.reason;
+            let reason = finding.reason.to_string();
             let same = |note: &Note| {
-                note.reason == reason.as_str()
+                note.reason == reason
                     && (note.container == finding.container || note.note == finding.note)
             };
-            if reason != Reason::ShutdownSummary && !self.notes.iter().any(same) {
+            if reason != Reason::ShutdownSummary.as_str() && !self.notes.iter().any(same) {
                 self.notes.push(Note {
-                    reason: reason.to_string(),
-                    warning: reason.is_warning(),
+                    reason,
+                    warning: finding.is_warning(),
                     container: finding.container.clone(),
                     note: finding.note.clone(),
                 });
@@ -102,18 +102,4 @@ fn time_of(event: &Event) -> Option<Timestamp> {
     let created = event.metadata.creation_timestamp.as_ref();
     let exact = event.event_time.as_ref().map(|time| time.0);
     exact.or(created.map(|time| time.0))
-}
-
-fn read_timeline(stored: &str) -> Option<Timeline> {
-    let mut timeline: Timeline = serde_json::from_str(stored).ok()?;
-    let clean = |text: &mut String| *text = printable(text);
-    for container in &mut timeline.containers {
-        clean(&mut container.name);
-        container.signal.iter_mut().for_each(|s| clean(&mut s.name));
-    }
-    for finding in &mut timeline.findings {
-        clean(&mut finding.note);
-        finding.container.iter_mut().for_each(clean);
-    }
-    (timeline.version <= Timeline::VERSION).then_some(timeline)
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use k8s_openapi::api::core::v1::Event;
 
-use super::Error;
+use super::error::Error;
 use crate::model::{JOB_ANNOTATION, WORKLOAD_ANNOTATION};
 
 /// Each kind, with its short name.

@@ -1,11 +1,10 @@
-//! Text that is safe in a terminal, and fits it.
+//! Colours text, and fits it to the terminal.
 
-use std::{
-    env,
-    io::{self, IsTerminal},
-};
+use std::io;
 
-pub use crate::model::text::printable;
+use anstream::{AutoStream, ColorChoice};
+use anstyle::{AnsiColor, Style};
+use terminal_size::{Width, terminal_size_of};
 
 #[derive(Clone, Copy)]
 pub struct Terminal {
@@ -25,27 +24,24 @@ pub enum Ink {
 
 impl Terminal {
     pub fn stdout() -> Self {
-        let size = rustix::termios::tcgetwinsize(io::stdout());
-        let columns = size.ok().map(|size| size.ws_col).filter(|&n| n > 0);
+        let columns = terminal_size_of(io::stdout()).map_or(80, |(Width(columns), _)| columns);
         Self {
-            width: columns.map_or(80, usize::from).clamp(60, 120),
-            colour: io::stdout().is_terminal()
-                && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
-                && env::var_os("TERM").is_none_or(|name| name != "dumb"),
+            width: usize::from(columns).clamp(60, 120),
+            colour: AutoStream::choice(&io::stdout()) != ColorChoice::Never,
         }
     }
 
     pub fn paint(self, ink: Ink, text: &str) -> String {
-        let code = match ink {
-            _ if !self.colour => return text.into(),
-            Ink::Plain => return text.into(),
-            Ink::Bold => 1,
-            Ink::Faint => 2,
-            Ink::Red => 31,
-            Ink::Green => 32,
-            Ink::Yellow => 33,
+        let style = match ink {
+            _ if !self.colour => Style::new(),
+            Ink::Plain => Style::new(),
+            Ink::Bold => Style::new().bold(),
+            Ink::Faint => Style::new().dimmed(),
+            Ink::Red => AnsiColor::Red.on_default(),
+            Ink::Green => AnsiColor::Green.on_default(),
+            Ink::Yellow => AnsiColor::Yellow.on_default(),
         };
-        format!("\x1b[{code}m{text}\x1b[0m")
+        format!("{style}{text}{style:#}")
     }
 
     /// Breaks lines at spaces, but never within `backticks`, so that a command can be pasted.

@@ -1,38 +1,12 @@
-use k8s_openapi::api::core::v1::Event;
+mod events;
+mod grace;
+mod newer_writers;
+
 use proptest::prelude::*;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::*;
-
-/// As the first release stored it. Every later release must open it: never edit it.
-const VERSION_1: &str = include_str!("timeline-v1.json");
-
-const PLAIN: Terminal = Terminal {
-    width: 80,
-    colour: false,
-};
-
-fn event(uid: &str, reason: &str, container: &str, note: &str, annotations: Value) -> Event {
-    let path = (!container.is_empty()).then(|| format!("spec.containers{{{container}}}"));
-    let event = json!({
-        "metadata": {"namespace": "shop", "annotations": annotations},
-        "involvedObject": {"name": "web-0", "uid": uid, "fieldPath": path},
-        "type": "Warning", "reason": reason, "message": note,
-    });
-    serde_json::from_value(event).unwrap()
-}
-
-fn summary(uid: &str, timeline: &str) -> Event {
-    let annotations = json!({
-        "exitwatch.io/timeline": timeline,
-        "exitwatch.io/workload": "statefulset/web",
-    });
-    event(uid, "ShutdownSummary", "", "It stopped.", annotations)
-}
-
-fn draw(events: Vec<Event>) -> String {
-    render::all(&Report::gather(events), PLAIN)
-}
+use super::{text::Ink, timeline::Timeline, *};
+use events::{PLAIN, VERSION_1, draw, event, summary};
 
 #[test]
 fn a_version_1_timeline_is_drawn() {
@@ -125,6 +99,25 @@ fn a_command_is_never_broken_across_lines() {
 }
 
 #[test]
+fn colours_are_the_basic_ansi_ones() {
+    let coloured = Terminal {
+        colour: true,
+        ..PLAIN
+    };
+    for (ink, code) in [
+        (Ink::Bold, 1),
+        (Ink::Faint, 2),
+        (Ink::Red, 31),
+        (Ink::Green, 32),
+        (Ink::Yellow, 33),
+    ] {
+        assert_eq!(coloured.paint(ink, "a"), format!("\x1b[{code}ma\x1b[0m"));
+        assert_eq!(PLAIN.paint(ink, "a"), "a");
+    }
+    assert_eq!(coloured.paint(Ink::Plain, "a"), "a");
+}
+
+#[test]
 fn targets_are_named_as_kubectl_names_them() {
     for (written, meant) in [
         ("web-0", "pod/web-0"),
@@ -160,17 +153,20 @@ proptest! {
     fn any_times_and_names_give_rows_that_fit(
         times in prop::array::uniform4(prop_oneof![any::<i64>(), -10..40_000_i64]),
         grace in prop_oneof![any::<u64>(), 0..60_u64],
+        deadline_known: bool,
         name in "\\PC{0,80}",
         width in 60..=120_usize,
     ) {
         let mut timeline: crate::model::Timeline = serde_json::from_str(VERSION_1).unwrap();
         timeline.grace_seconds = grace;
+        timeline.grace_basis = (!deadline_known).then_some(crate::model::GraceBasis::Unknown);
         timeline.withdrawal.as_mut().unwrap().at_ms = times[0];
         let app = &mut timeline.containers[0];
         app.name = name;
         app.signal.as_mut().unwrap().at_ms = times[1];
         app.listener_closed_ms = Some(times[2]);
         app.exit.as_mut().unwrap().at_ms = times[3];
+        let timeline = Timeline::read(&serde_json::to_string(&timeline).unwrap()).unwrap();
         let lines = chart::draw(&timeline, Terminal { width, colour: false });
         prop_assert!(lines[..4].iter().all(|line| line.chars().count() <= width));
         prop_assert!(['T', 'L', 'X'].iter().all(|&symbol| lines[2].contains(symbol)));

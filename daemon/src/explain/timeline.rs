@@ -1,0 +1,166 @@
+//! A stored timeline as `explain` reads it. [`model::Timeline`] is what this release writes; a newer
+//! daemon may add values and fields, and these types keep them for `-o json`.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::model::{self, Cause, GraceBasis, Reason, Role, Stop, Trigger, text::printable};
+
+/// A member of one of the daemon's enums, or one that only a newer daemon has.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Word<T> {
+    Known(T),
+    Newer(String),
+}
+
+impl<T: fmt::Display> fmt::Display for Word<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Known(member) => member.fmt(f),
+            Self::Newer(word) => word.fmt(f),
+        }
+    }
+}
+
+type NewerFields = Map<String, Value>;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Timeline {
+    version: u32,
+    pub began: Timestamp,
+    pub stop: Word<Stop>,
+    grace_seconds: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    grace_basis: Option<Word<GraceBasis>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pod_grace_seconds: Option<u64>,
+    pub containers: Vec<Container>,
+    pub withdrawal: Option<Withdrawal>,
+    pub findings: Vec<Finding>,
+    #[serde(flatten)]
+    newer: NewerFields,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Container {
+    pub name: String,
+    pub role: Word<Role>,
+    pub hook: bool,
+    pub signal: Option<Signal>,
+    pub listener_closed_ms: Option<i64>,
+    pub exit: Option<Exit>,
+    #[serde(flatten)]
+    newer: NewerFields,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Signal {
+    pub at_ms: i64,
+    pub name: String,
+    pub ignored: bool,
+    #[serde(flatten)]
+    newer: NewerFields,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Exit {
+    pub at_ms: i64,
+    pub code: Option<i32>,
+    pub cause: Word<Cause>,
+    #[serde(flatten)]
+    newer: NewerFields,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Withdrawal {
+    pub at_ms: i64,
+    pub trigger: Word<Trigger>,
+    pub applied: bool,
+    #[serde(flatten)]
+    newer: NewerFields,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Finding {
+    pub reason: Word<Reason>,
+    pub container: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    warning: Option<bool>,
+    pub note: String,
+    #[serde(flatten)]
+    newer: NewerFields,
+}
+
+/// What a timeline knows of its grace period, in seconds.
+pub enum Grace<'a> {
+    /// The pod's deletion, or its spec, set it.
+    Stated(u64),
+    /// The kubelet chose it, and a kill showed when it ended.
+    Measured { seconds: u64, pod: Option<u64> },
+    /// The kubelet chose it, and may have allowed less than the pod's own value.
+    Unknown { pod: u64 },
+    /// A newer daemon's basis, so this release cannot tell whether the figure is a deadline.
+    Newer { seconds: u64, basis: &'a str },
+}
+
+impl Timeline {
+    /// Anyone who may create an Event can write one, so all of its text is made printable.
+    pub fn read(stored: &str) -> Option<Self> {
+        let value = sanitised(serde_json::from_str(stored).ok()?);
+        let timeline: Self = serde_json::from_value(value).ok()?;
+        (timeline.version <= model::Timeline::VERSION).then_some(timeline)
+    }
+
+    pub fn grace(&self) -> Grace<'_> {
+        let seconds = self.grace_seconds;
+        match (&self.grace_basis, &self.stop) {
+            (Some(Word::Known(GraceBasis::Measured)), _) => Grace::Measured {
+                seconds,
+                pod: self.pod_grace_seconds,
+            },
+            // The first release stored the pod's own value, with no basis.
+            (Some(Word::Known(GraceBasis::Unknown)), _) | (None, Word::Known(Stop::Stopped)) => {
+                Grace::Unknown { pod: seconds }
+            }
+            (Some(Word::Newer(basis)), _) => Grace::Newer { seconds, basis },
+            (None, _) => Grace::Stated(seconds),
+        }
+    }
+}
+
+impl Grace<'_> {
+    /// The end of the grace period, where that is a fact.
+    pub fn deadline(&self) -> Option<u64> {
+        match *self {
+            Self::Stated(seconds) | Self::Measured { seconds, .. } => Some(seconds),
+            Self::Unknown { .. } | Self::Newer { .. } => None,
+        }
+    }
+}
+
+impl Finding {
+    pub fn is_warning(&self) -> bool {
+        match self.reason {
+            Word::Known(reason) => reason.is_warning(),
+            // Most findings are Warnings, and a fault must not pass for a harmless note.
+            Word::Newer(_) => self.warning.unwrap_or(true),
+        }
+    }
+}
+
+/// serde_json limits the depth of what it parses, and so of this recursion.
+fn sanitised(value: Value) -> Value {
+    match value {
+        Value::String(text) => printable(&text).into(),
+        Value::Array(items) => items.into_iter().map(sanitised).collect(),
+        Value::Object(fields) => fields
+            .into_iter()
+            .map(|(key, value)| (printable(&key), sanitised(value)))
+            .collect(),
+        other => other,
+    }
+}
