@@ -56,9 +56,13 @@ impl Lane {
         self.waiting.len() + usize::from(self.in_flight)
     }
 
-    fn due(&self) -> Option<Instant> {
+    fn due(&self, next_retry: Instant) -> Option<Instant> {
         let first = self.waiting.front().filter(|_| !self.in_flight)?;
-        Some(first.not_before)
+        Some(if first.is_retry() {
+            first.not_before.max(next_retry)
+        } else {
+            first.not_before
+        })
     }
 }
 
@@ -106,15 +110,15 @@ impl EventQueue {
         Some(dropped.notice)
     }
 
-    /// When [`Self::take`] will next have an Event.
-    pub fn due(&self) -> Option<Instant> {
-        self.lanes.iter().filter_map(Lane::due).min()
+    /// When [`Self::take`] will next have an Event. No retry is due before `next_retry`.
+    pub fn due(&self, next_retry: Instant) -> Option<Instant> {
+        self.lanes.iter().filter_map(|l| l.due(next_retry)).min()
     }
 
     /// The Event whose turn it is. Its workload waits until it is finished or put back.
-    pub fn take(&mut self) -> Option<Box<Queued>> {
+    pub fn take(&mut self, next_retry: Instant) -> Option<Box<Queued>> {
         let now = Instant::now();
-        let is_due = |lane: &Lane| lane.due().is_some_and(|due| due <= now);
+        let is_due = |lane: &Lane| lane.due(next_retry).is_some_and(|due| due <= now);
         let index = self.lanes.iter().position(is_due)?;
         self.lanes[index..].rotate_left(1);
         let lane = self.lanes.last_mut()?;

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use futures::{StreamExt, stream::FuturesUnordered};
+use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use serde_json::json;
 use tokio::{
     sync::mpsc,
@@ -27,8 +27,9 @@ use crate::{
 
 /// At most 25 a second.
 const SPACING: Duration = Duration::from_millis(40);
-/// Each failure in a row doubles the spacing, so an outage is not met with every workload's retries.
-const WIDEST_SPACING: Duration = Duration::from_secs(2);
+/// Each failed retry doubles the time between the node's retries, up to this. So an outage is not
+/// met with every workload's retries at once, and retries leave room for other workloads' Events.
+const WIDEST_RETRY_SPACING: Duration = Duration::from_secs(2);
 /// More than one, so that an admission webhook that hangs for one namespace holds up no other.
 const IN_FLIGHT: usize = 8;
 const ANSWER_WITHIN: Duration = Duration::from_secs(10);
@@ -84,19 +85,32 @@ impl Shared {
 
     async fn publish(self: Arc<Self>, mut offers: mpsc::Receiver<()>) {
         let mut in_flight = FuturesUnordered::new();
-        let (mut last_sent, mut spacing) = (Instant::now(), SPACING);
+        let (mut last_sent, mut last_retry) = (Instant::now(), Instant::now());
+        let mut retry_spacing = SPACING;
         let mut open = true;
         while open || !self.queue().is_empty() {
-            let due = self.queue().due().filter(|_| in_flight.len() < IN_FLIGHT);
-            let send_at = due.unwrap_or(last_sent).max(last_sent + spacing);
+            let next_retry = last_retry + retry_spacing;
+            let due = self
+                .queue()
+                .due(next_retry)
+                .filter(|_| in_flight.len() < IN_FLIGHT);
+            let send_at = due.unwrap_or(last_sent).max(last_sent + SPACING);
             tokio::select! {
-                Some(answered) = in_flight.next() => {
-                    spacing = if answered { SPACING } else { (spacing * 2).min(WIDEST_SPACING) };
+                Some((was_retry, answered)) = in_flight.next() => {
+                    if was_retry {
+                        let wider = (retry_spacing * 2).min(WIDEST_RETRY_SPACING);
+                        retry_spacing = if answered { SPACING } else { wider };
+                    }
                 }
                 offer = offers.recv(), if open => open = offer.is_some(),
                 () = sleep_until(send_at), if due.is_some() => {
+                    let Some(event) = self.queue().take(next_retry) else { continue };
+                    let is_retry = event.is_retry();
                     last_sent = Instant::now();
-                    in_flight.extend(self.queue().take().map(|event| self.attempt(event)));
+                    if is_retry {
+                        last_retry = last_sent;
+                    }
+                    in_flight.push(self.attempt(event).map(move |answered| (is_retry, answered)));
                 }
             }
         }

@@ -55,7 +55,7 @@ impl View {
     }
 }
 
-/// The last scrape on one connection. Its marks are values of [`Series::first_scrape`].
+/// The last scrape on one connection. Its bounds are values of [`Series::first_scrape`].
 struct Visit {
     connection: Weak<()>,
     address: IpAddr,
@@ -123,7 +123,7 @@ impl Scrapers {
             .max();
         self.visits
             .retain(|visit| !(visit.is_like(client) && visit.is_closed()));
-        // A stranger may be a known scraper that has restarted at another address.
+        // An unidentified client may be a known scraper that has restarted at another address.
         resumed.unwrap_or_else(|| {
             let kin = self.visits.iter().filter(|v| v.program == client.program);
             kin.map(|v| v.valued_below).fold(self.forgotten, u64::max)

@@ -207,13 +207,48 @@ async fn a_namespace_that_fails_or_hangs_holds_up_no_other() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn many_failing_workloads_leave_another_its_full_pace() {
+    for hangs in [false, true] {
+        let mut publishing = Publishing::start();
+        (0..30).for_each(|workload| publishing.offer("broken", &workload.to_string(), 1));
+        let mut unanswered = Vec::new();
+        let mut fail = |call: Call| {
+            if hangs {
+                unanswered.push(call)
+            } else {
+                call.refuse(500)
+            }
+        };
+        for _ in 0..60 {
+            fail(publishing.server.next().await);
+        }
+        publishing.offer("shop", "web", 100);
+        let (offered, mut accepted) = (Instant::now(), 0);
+        while accepted < 100 {
+            match publishing.server.next().await {
+                call if note(&call).starts_with("broken") => fail(call),
+                call => {
+                    accept(call);
+                    accepted += 1;
+                }
+            }
+        }
+        assert_eq!(offered.elapsed().as_secs(), 4);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn in_an_outage_the_node_slows_down_and_gives_up_after_five_minutes() {
     let (publishing, began) = (Publishing::start(), Instant::now());
     (0..20).for_each(|workload| publishing.offer("shop", &workload.to_string(), 1));
     let (calls, metrics) = publishing.drain(Call::disconnect).await;
     let seconds = began.elapsed().as_secs();
     assert!((300..360).contains(&seconds), "{seconds}");
-    assert!(calls.len() as u64 <= seconds / 2 + 10, "{}", calls.len());
+    assert!(
+        calls.len() as u64 <= 20 + seconds / 2 + 10,
+        "{}",
+        calls.len()
+    );
     assert_eq!(total(&metrics, DROPPED), 20);
 }
 
