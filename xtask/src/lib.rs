@@ -1,6 +1,7 @@
 //! Every chore of the project, one module a task.
 
 pub mod cluster;
+pub mod deny;
 pub mod ebpf;
 pub mod fuzz;
 pub mod image;
@@ -8,6 +9,7 @@ pub mod layers;
 pub mod lint;
 pub mod measure;
 pub mod packages;
+pub mod public_api;
 pub mod qemu;
 pub mod shell;
 pub mod ship;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::shell::{CommandExt, cargo, workspace};
-use crate::{ebpf, fuzz, packages};
+use crate::{deny, ebpf, fuzz, packages, public_api};
 
 pub fn run() -> Result<()> {
     for line in [
@@ -15,6 +15,8 @@ pub fn run() -> Result<()> {
         eprintln!("cargo {line}");
         cargo().args(line.split(' ')).run()?;
     }
+    public_api::run(&public_api::Args::default())?;
+    deny::run()?;
     ebpf::run(ebpf::Args { check: true })?;
     fuzz::run(fuzz::Args {
         targets: Vec::new(),

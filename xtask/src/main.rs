@@ -12,10 +12,14 @@ enum Task {
     Demo(measure::Demo),
     /// Measure exitwatch against stock Kubernetes and the control plane's floor
     Bench(measure::Bench),
-    /// Check formatting, lints, the eBPF object, the CI script and the workflows
+    /// Check formatting, lints, the public API, dependencies, the eBPF object, the CI script and the workflows
     Lint,
     /// Check that the daemon's imports go one way, and that its core does no I/O
     Layers,
+    /// Check that the daemon's public API has lost nothing, and record additions
+    PublicApi(xtask::public_api::Args),
+    /// Check the dependencies' licences, sources and duplicates
+    Deny,
     /// Run a real Kubernetes node in private namespaces
     #[command(subcommand)]
     Cluster(cluster::Action),
@@ -46,6 +50,8 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Bench(args) => measure::bench(&args)?,
         Task::Lint => lint::run()?,
         Task::Layers => xtask::layers::run()?,
+        Task::PublicApi(args) => xtask::public_api::run(&args)?,
+        Task::Deny => xtask::deny::run()?,
         Task::Cluster(action) => return cluster::run(action),
         Task::Ebpf(args) => xtask::ebpf::run(args)?,
         Task::Qemu(args) => xtask::qemu::run(args)?,
