@@ -25,7 +25,7 @@ const TOP_LEVEL: &[Layer] = &[
 
 /// Lowest first. `core/mod.rs`, and any module that is not listed, is above them all.
 const CORE: &[Layer] = &[
-    Together(&["wording", "config", "messages"]),
+    Together(&["wording", "config", "messages", "output"]),
     Together(&["facts"]),
     Together(&["assess"]),
     Apart(&["withdrawal", "findings", "probing"]),
