@@ -25,8 +25,10 @@ const MATRIX: [MatrixRow; 3] = [
     (Kubernetes::V1_30, Helm::V4, ProxyMode::Iptables),
     (Kubernetes::V1_29, Helm::V3, ProxyMode::Iptables),
 ];
-const MAIN_SCENARIOS: [&str; 7] = [
+const MAIN_SCENARIOS: [&str; 9] = [
     "kept_serving::",
+    "lease::",
+    "still_serving::",
     "withdrawn_and_held::",
     "withdrawn_behind_proxy::",
     "withdrawn_on_close::",

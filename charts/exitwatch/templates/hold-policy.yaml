@@ -30,15 +30,28 @@ spec:
   matchConstraints:
     {{- include "exitwatch.podStatusUpdates" . | nindent 4 }}
   matchConditions:
-    # Judged on the new status, so that a release, or news of the exit or a restart, ends the hold.
-    - name: withdrawn-and-deleted-or-shown-running
+    # The API server evaluates every match condition on every write, so all that is costly stands
+    # behind the first test of this one.
+    #
+    # It reads the new status, so that a release, or news of the exit or a restart, ends the hold.
+    # A pod that is not deleted is held only for a container that the condition names, by its ID or
+    # as NAME#RESTARTS, and only on a lease of 60 s. CEL has no clock, but the API server has just
+    # dated this write in managedFields, as it dated the last write to the condition. No client of
+    # pods/status can set those times. With no managedFields there is no lease, and so no hold.
+    - name: withdrawn-and-deleted-or-leased
       expression: >-
         object.status.?conditions.orValue([]).exists(w,
           w.type == 'exitwatch.io/Withdrawn' && w.status == 'True' &&
           (has(object.metadata.deletionTimestamp) ||
             (object.status.?containerStatuses.orValue([]) + object.status.?initContainerStatuses.orValue([])).exists(s,
               s.?state.?running.hasValue() && s.?containerID.orValue('') != '' &&
-              w.?message.orValue('').contains(s.containerID))))
+              w.?message.orValue('').split(' ').exists(word,
+                word == s.containerID || word == s.name + '#' + string(s.restartCount))) &&
+            dyn(oldObject.metadata).?managedFields.orValue([]).exists(lease,
+              has(lease.time) &&
+              lease.?fieldsV1[?'f:status'][?'f:conditions'][?'k:{"type":"exitwatch.io/Withdrawn"}'].hasValue() &&
+              dyn(object.metadata).managedFields.all(write, !has(write.time) ||
+                timestamp(write.time) < timestamp(lease.time) + duration('60s')))))
     - name: becomes-ready
       expression: >-
         object.status.?conditions.orValue([]).exists(c,
@@ -60,7 +73,7 @@ spec:
   validations:
     - expression: "false"
       reason: Forbidden
-      message: exitwatch withdrew this pod, and it stays unready until its status shows the exit or it is gone. This refusal is expected and harmless.
+      message: exitwatch withdrew this pod, and it stays unready until its status shows the exit, it is gone, or exitwatch stops renewing the hold. This refusal is expected and harmless.
   {{- end }}
 ---
 apiVersion: {{ $api }}

@@ -19,7 +19,6 @@ use kube::{
         ConfigExt,
         middleware::{AuthLayer, ExtraHeadersLayer},
     },
-    config::{KubeConfigOptions, Kubeconfig},
 };
 use tower::{BoxError, ServiceBuilder, ServiceExt};
 
@@ -34,13 +33,8 @@ pub(super) const OBJECT_LIMIT: usize = 8 << 20;
 
 /// Reads `kubeconfig` if it is given; else `KUBECONFIG`, `~/.kube/config` or the pod's own token.
 pub async fn configuration(kubeconfig: Option<&Path>) -> Result<Config, Error> {
-    let Some(path) = kubeconfig else {
-        return Config::infer().await.map_err(Error::configuration);
-    };
-    let file = Kubeconfig::read_from(path).map_err(Error::configuration)?;
-    Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
-        .await
-        .map_err(Error::configuration)
+    let loaded = crate::kubeconfig::load(kubeconfig, None).await;
+    loaded.map_err(Error::Configuration)
 }
 
 /// One connection to the API server, which its clones share.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use crate::{
+    clock,
     core::Notice,
     model::{
         JOB_ANNOTATION, REPORTING_CONTROLLER, Reason, TIMELINE_ANNOTATION, Time,
@@ -55,7 +56,7 @@ pub fn event_body(notice: &Notice, at: Time, node: &str) -> Value {
         "apiVersion": "events.k8s.io/v1",
         "kind": "Event",
         "metadata": {"name": name, "namespace": pod.namespace, "annotations": annotations},
-        "eventTime": format!("{:.6}", at.timestamp()),
+        "eventTime": format!("{:.6}", clock::to_wall(at)),
         "type": if notice.reason.is_warning() { "Warning" } else { "Normal" },
         "reason": notice.reason,
         "action": action,

@@ -64,7 +64,10 @@ impl Publisher {
     }
 
     /// Queues an Event. It never waits for the API server.
-    pub fn offer(&self, notice: Notice) {
+    pub fn offer(&self, mut notice: Notice) {
+        if let Some(timeline) = &mut notice.timeline {
+            timeline.began = clock::to_wall(timeline.began.into());
+        }
         let dropped = self.shared.queue().push(notice, clock::now());
         // A full channel means that a wake-up is on its way already.
         let _ = self.offered.try_send(());

@@ -6,6 +6,7 @@ mod event_body;
 mod event_queue;
 mod events;
 mod list;
+mod object;
 pub mod objects;
 mod patch;
 mod patch_body;
@@ -17,14 +18,14 @@ mod watch;
 mod watched;
 
 #[expect(deprecated, reason = "kept at its public path")]
-pub use self::permissions::confirm_rights;
+pub use self::permissions::{confirm_rights, missing_rights};
 pub use self::{
     client::{Client, configuration},
     error::Error,
     events::Publisher,
     patch::write_status,
     patch_body::patch_body,
-    permissions::{confirm_permissions, missing_permissions, missing_rights},
+    permissions::{confirm_permissions, missing_permissions},
     watch::watch,
     watched::{WatchState, Watched},
 };

@@ -60,8 +60,7 @@ pub async fn write_status(
             let (reaction_us, total_us) = (micros(reaction), micros(now.since(*at)));
             tracing::info!(%pod, %trigger, evidence, reaction_us, total_us, "withdrawn");
         }
-        #[allow(unreachable_patterns, reason = "for a change that only renews a hold")]
-        (Ok(_), _) => tracing::debug!(%pod, "hold renewed"),
+        (Ok(_), StatusChange::Renew(_)) => tracing::debug!(%pod, "hold renewed"),
         (Err(error), _) if refusal(error) == Refusal::Outdated => {
             tracing::info!(%pod, "the pod changed before its patch landed");
         }

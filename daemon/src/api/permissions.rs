@@ -79,6 +79,7 @@ pub async fn confirm_permissions(
 }
 
 /// The former name of [`missing_permissions`].
+#[deprecated = "use `missing_permissions`"]
 pub async fn missing_rights(client: &Client, mode: Mode) -> Result<Vec<String>, Error> {
     missing_permissions(client, mode).await
 }

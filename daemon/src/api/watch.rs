@@ -17,7 +17,7 @@ use super::{
     client::{Client, OBJECT_LIMIT, within},
     error::{Error, Status},
     list::{self, Lister, Versioned},
-    objects::Object,
+    object::Object,
     watched::{WatchState, Watched},
 };
 use crate::{

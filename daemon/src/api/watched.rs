@@ -2,7 +2,7 @@
 
 use serde::de::DeserializeOwned;
 
-use super::objects::Object;
+use super::object::Object;
 use crate::{
     core::{Input, Update},
     model::ApiCall,

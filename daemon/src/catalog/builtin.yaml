@@ -182,7 +182,6 @@ sidecars:
 
   - name: knative
     containers: [queue-proxy]
-    proxy: true
     metricsPorts: [9090, 9091]
     ownPorts: [8022]
     forwardsPorts: [8012, 8013, 8112]

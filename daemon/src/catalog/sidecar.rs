@@ -57,14 +57,17 @@ impl Sidecar {
         self.intercepts.iter().any(|rules| rules.covers(pod, port))
     }
 
+    /// Whether a webhook may have added it, so that it is in no template that a user can edit.
+    pub(crate) fn may_be_injected(&self) -> bool {
+        self.injection.is_some()
+    }
+
     /// Whether this is one of its own API or admin ports, which says nothing about the app.
-    #[allow(dead_code, reason = "the core is about to use it")]
     pub(crate) fn owns_port(&self, port: u16) -> bool {
         self.own_ports.contains(&port)
     }
 
     /// Whether it accepts traffic on this port only to pass it to the pod's app.
-    #[allow(dead_code, reason = "the core is about to use it")]
     pub(crate) fn forwards_port(&self, port: u16) -> bool {
         self.forwards_ports.contains(&port)
     }

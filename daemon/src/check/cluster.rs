@@ -33,7 +33,7 @@ pub async fn check(args: &Args) -> Vec<Line> {
 
 /// Through the daemon's own client, so that it is tested too.
 async fn permissions(cluster: &Cluster, mode: Mode) -> Line {
-    let asked = async { api::missing_rights(&api::Client::new(&cluster.config)?, mode).await };
+    let asked = async { api::missing_permissions(&api::Client::new(&cluster.config)?, mode).await };
     match asked.await {
         Ok(missing) if missing.is_empty() => {
             Line::ok("rbac", "has every RBAC permission that the daemon needs")

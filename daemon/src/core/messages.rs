@@ -2,13 +2,10 @@
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
-use crate::{
-    catalog::Marks,
-    consul::Registration,
-    model::{
-        Conditions, ContainerId, Instance, NodeInput, Owner, Pod, PodRef, PodUid, ProbeTarget,
-        Reason, Sample, Service, Time, Timeline, Trigger, Verdict,
-    },
+use crate::model::{
+    Conditions, ContainerId, Instance, Metadata, NodeInput, Owner, Pod, PodRef, PodUid,
+    ProbeTarget, Reason, Registration, Sample, Service, ServiceIndex, Time, Timeline, Trigger,
+    Verdict,
 };
 
 #[derive(Clone, Debug)]
@@ -17,7 +14,7 @@ pub enum Input {
     Pods(Update<PodUid, Box<Pod>>),
     /// Keyed by namespace and name.
     Services(Update<(Arc<str>, Box<str>), Service>),
-    Namespaces(Update<Arc<str>, Marks>),
+    Namespaces(Update<Arc<str>, Metadata>),
     /// The one answer to an [`Action::Patch`].
     Patched {
         pod: PodUid,
@@ -33,8 +30,16 @@ pub enum Input {
         pod: PodUid,
         registrations: Vec<Registration>,
     },
-    /// The time that [`super::Core::next_wake`] named has come.
+    /// The time that `Core::next_wake` named has come.
     Wake,
+    /// A whole list of Services, indexed on another thread.
+    ServicesIndexed(Box<ServiceIndex>),
+    /// The one answer to an [`Action::CheckPort`].
+    PortChecked {
+        pod: PodUid,
+        port: u16,
+        verdict: Verdict,
+    },
 }
 
 /// A change to a watched collection.
@@ -77,6 +82,21 @@ pub enum Action {
         pod: PodRef,
         why: String,
     },
+    /// Open a TCP connection to one of a pod's Service ports, to learn whether anything serves it.
+    CheckPort {
+        pod: PodUid,
+        target: ProbeTarget,
+    },
+    /// Drop this on another thread, since that takes milliseconds.
+    Discard(Garbage),
+}
+
+/// What the core has no more use for.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Garbage {
+    pub(super) services: Option<Box<ServiceIndex>>,
+    #[expect(clippy::vec_box, reason = "unboxing would free each box here")]
+    pub(super) pods: Vec<Box<Pod>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -87,14 +107,16 @@ pub struct Patch {
     pub change: StatusChange,
 }
 
-/// All that the core can ask for. Neither can make a pod Ready.
+/// All that the core can ask for. None can make a pod Ready.
 #[derive(Clone, Debug, PartialEq)]
 pub enum StatusChange {
     Withdraw(Case),
     Release,
+    /// Starts the hold's lease afresh, and changes nothing else.
+    Renew(Case),
 }
 
-/// The grounds for a withdrawal.
+/// The evidence for a withdrawal.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Case {
     pub trigger: Trigger,
@@ -106,8 +128,10 @@ pub struct Case {
     pub evidence: String,
     /// The containers that the evidence is about. The patch is void if one was replaced.
     pub witnesses: Vec<Instance>,
-    /// Those that the condition names, none of them alive.
+    /// The containers that the condition names as having exited.
     pub exited: Vec<Instance>,
+    /// The name and restart count of each witness that still runs, in a pod that is not deleted.
+    pub stopping: Vec<(Arc<str>, u32)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

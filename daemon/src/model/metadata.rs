@@ -8,3 +8,10 @@ pub struct Metadata {
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
 }
+
+impl Metadata {
+    pub(crate) const EMPTY: Self = Self {
+        labels: BTreeMap::new(),
+        annotations: BTreeMap::new(),
+    };
+}

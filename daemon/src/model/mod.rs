@@ -1,4 +1,4 @@
-//! The words that the core and its surroundings share: plain data, with no I/O.
+//! The types that the core and its surroundings share: plain data, with no I/O.
 
 /// Declares an enum whose members have public names, for labels, Events and stored timelines.
 macro_rules! named {
@@ -27,15 +27,18 @@ macro_rules! named {
 }
 
 mod annotations;
+pub(crate) mod condition;
 mod ids;
 mod metadata;
 mod names;
 mod node;
 mod pod;
 mod probe;
+mod reason;
 mod registration;
 mod sample;
 mod service;
+mod service_index;
 pub(crate) mod text;
 mod time;
 mod timeline;
@@ -47,8 +50,10 @@ pub use names::*;
 pub use node::*;
 pub use pod::*;
 pub use probe::*;
+pub use reason::*;
 pub use registration::*;
 pub use sample::*;
 pub use service::*;
+pub use service_index::*;
 pub use time::*;
 pub use timeline::*;

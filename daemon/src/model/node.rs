@@ -16,7 +16,7 @@ pub enum NodeInput {
     },
     /// Kernel events were lost, so listeners are in doubt until the next [`Inventory`].
     Lost { events: u64 },
-    /// The result of a scan. It follows every report from before the scan ended.
+    /// The result of a scan during which no event was lost. It follows every report from before the scan ended.
     Inventory(Inventory),
 }
 

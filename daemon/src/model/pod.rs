@@ -22,6 +22,8 @@ pub struct Pod {
     pub special_runtime: bool,
     pub restart: Restart,
     pub grace: Duration,
+    /// Its pod-level `resources.limits.memory`.
+    pub memory_limit: Option<String>,
     pub deletion: Option<Deletion>,
     /// Its phase is Succeeded or Failed.
     pub finished: bool,
@@ -69,8 +71,24 @@ pub enum Restart {
     Never,
 }
 
+/// One of a container's `restartPolicyRules`. Each action that Kubernetes has restarts the container.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RestartRule {
+    pub exit_codes: Vec<i32>,
+    /// The operator is `NotIn`.
+    pub negated: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ProbeGrace {
+    /// `livenessProbe` or `startupProbe`.
+    pub probe: &'static str,
+    pub grace: Duration,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Deletion {
+    /// By the API server's clock, to the second.
     pub at: Time,
     pub grace: Duration,
 }
@@ -108,8 +126,15 @@ pub struct Container {
     pub readiness: Option<Readiness>,
     pub pre_stop: Option<Hook>,
     pub memory_limit: Option<String>,
-    /// It may leave its cgroup, so an empty cgroup does not prove that it has ended.
+    /// `may_leave_cgroup` is then set too.
     pub privileged: bool,
+    /// Its spec lets it leave its cgroup, so an empty cgroup does not prove that it has ended.
+    pub may_leave_cgroup: bool,
+    /// Its own `restartPolicy`, which overrides the pod's.
+    pub restart: Option<Restart>,
+    pub restart_rules: Vec<RestartRule>,
+    /// Its liveness and startup probes' own `terminationGracePeriodSeconds`.
+    pub probe_grace: Vec<ProbeGrace>,
     pub status: Status,
 }
 
@@ -168,7 +193,7 @@ pub struct Status {
     pub last_ended: Option<Termination>,
 }
 
-/// One run of a container, and where pod status lists it.
+/// One instance of a container, and where pod status lists it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Instance {
     pub id: ContainerId,
@@ -184,8 +209,8 @@ pub struct Termination {
     pub id: Option<ContainerId>,
     pub code: i32,
     pub oom: bool,
-    /// The kubelet lost the container and made the code up.
+    /// The kubelet made the code up, as it lost the container or is restarting the whole pod.
     pub guessed: bool,
-    /// To the second.
+    /// By the node's wall clock, rounded down to the second.
     pub at: Option<Time>,
 }

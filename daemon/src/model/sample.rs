@@ -29,6 +29,7 @@ pub enum Sample {
         took: Duration,
     },
     /// From a withdrawal until the kubelet published a container as not ready, or the pod went.
+    /// Not for a terminating pod, which kube-proxy already avoids.
     ReadyAvoided {
         took: Duration,
     },
@@ -38,7 +39,8 @@ pub enum Sample {
         container: Arc<str>,
         reason: Reason,
     },
-    /// A stopping pod's last container exited, `took` after the stop began.
+    /// A stopping pod's last container exited, `took` after the stop began. `grace` is zero where
+    /// the true grace period is unknown.
     Shutdown {
         workload: Workload,
         took: Duration,
@@ -73,6 +75,8 @@ named! {
         Unclaimed = "unclaimed",
         /// Log lines that the container runtime did not read in time.
         Log = "log",
+        /// Findings about a pod that has had too many.
+        Findings = "findings",
     }
 }
 

@@ -164,7 +164,7 @@ fn core_config(args: &Args) -> Result<core::Config, Error> {
             .collect()
     };
     Ok(core::Config {
-        started: clock::now(),
+        started: clock::started(),
         mode: args.settings.mode(),
         triggers: args.triggers(),
         include_namespaces: names(&args.include_namespaces),

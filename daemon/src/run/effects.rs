@@ -43,6 +43,15 @@ impl Effects {
                 };
                 self.replies.answers.spawn_on(answer, &self.background);
             }
+            Action::CheckPort { pod, target } => {
+                let askers = self.askers.clone();
+                let answer = async move {
+                    let (port, verdict) = (target.port, askers.probe(&target).await);
+                    Input::PortChecked { pod, port, verdict }
+                };
+                self.replies.answers.spawn_on(answer, &self.background);
+            }
+            Action::Discard(garbage) => drop(self.background.spawn(async { drop(garbage) })),
             Action::AskConsul { pod, ips } => {
                 let askers = self.askers.clone();
                 let answer = async move {

@@ -86,6 +86,27 @@ fn restarts_that_status_skipped_keep_their_codes() {
 }
 
 #[test]
+fn they_do_so_too_when_the_node_is_ahead_of_status() {
+    let mut world = web(app());
+    for code in 1..=4 {
+        world.exit(1, Ending::Code(code));
+        world.start(1);
+    }
+    world.publish();
+    world.exit(1, Ending::Code(5));
+    world.start(1);
+    world.exit(1, Ending::Code(6));
+    world.publish();
+    world.settle();
+    let mut exits = world.exits();
+    exits.sort();
+    assert_eq!(
+        exits,
+        [1, 2, 3, 4, 5, 6].map(|code| format!("side sidecar {code} error"))
+    );
+}
+
+#[test]
 fn a_finding_is_counted_each_time_and_told_once_in_ten_minutes() {
     let mut world = web(app());
     for pause in [1000, 600_000, 1000] {

@@ -1,7 +1,15 @@
-//! The core's decisions, in a model of one pod, its kubelet, the kernel and the API server.
+//! The core's decisions, in a model of a pod, its kubelet, the kernel and the API server.
 
 mod accounting;
+mod clocks;
 mod decisions;
+mod findings;
+mod grace;
+mod histories;
+mod isolation;
+mod lease;
+mod platforms;
 mod properties;
+mod still_serving;
 mod truth;
 mod world;

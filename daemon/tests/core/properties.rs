@@ -1,225 +1,80 @@
-//! What must hold however inputs are ordered, repeated, delayed or lost.
+//! What must hold in every history.
 
-use std::time::Duration;
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeSet,
+};
 
 use exitwatch::{
-    core::{Action, Case, Patch, Refusal, StatusChange},
+    core::{Action, Case, Input, Patch, StatusChange},
     model::*,
 };
-use proptest::{
-    prelude::*,
-    test_runner::{Config, RngSeed, TestRunner},
-};
-use serde_json::json;
 
 use crate::{
-    truth::{Instance, Plan, holds},
-    world::{SIGTERM, World},
+    histories::{Second, Shape, Step, for_histories, take},
+    truth::{Container, Instance, holds},
+    world::World,
 };
-
-#[derive(Clone, Copy, Debug)]
-enum Step {
-    Exit(usize, u8),
-    Restart(usize),
-    Listen(usize, bool),
-    Signal(usize, u8),
-    Health(usize, bool),
-    Publish,
-    Delete,
-    ForceRemove,
-    Node,
-    RepeatNode,
-    LoseNode,
-    Scan,
-    Watch,
-    RepeatWatch,
-    Relist,
-    Patch,
-    PatchFails,
-    PatchReplyLost,
-    Probe,
-    Wait(u64),
-    Settle,
-    RestartDaemon,
-}
-
-/// Two containers that may serve a port each, and one that never does.
-#[derive(Clone, Copy, Debug)]
-struct Shape {
-    second_serves: bool,
-    annotated: bool,
-    declared: bool,
-}
-
-fn step() -> impl Strategy<Value = Step> {
-    let index = || 0..3usize;
-    prop_oneof![
-        4 => (index(), 0..3u8).prop_map(|(index, code)| Step::Exit(index, code)),
-        3 => index().prop_map(Step::Restart),
-        3 => (index(), any::<bool>()).prop_map(|(index, open)| Step::Listen(index, open)),
-        2 => (index(), prop_oneof![Just(1), Just(15)]).prop_map(|(index, number)| Step::Signal(index, number)),
-        2 => (index(), any::<bool>()).prop_map(|(index, healthy)| Step::Health(index, healthy)),
-        3 => (1..1500u64).prop_map(Step::Wait),
-        4 => Just(Step::Settle),
-        12 => proptest::sample::select(vec![Step::Node, Step::Watch, Step::Patch, Step::Probe, Step::Publish]),
-        8 => proptest::sample::select(vec![
-            Step::Delete, Step::Delete, Step::RepeatNode, Step::LoseNode, Step::Scan, Step::RepeatWatch,
-            Step::Relist, Step::PatchFails, Step::PatchReplyLost,
-        ]),
-        1 => proptest::sample::select(vec![Step::RestartDaemon, Step::RestartDaemon, Step::ForceRemove]),
-    ]
-}
-
-fn build(shape: Shape) -> World {
-    let server = |name, port| {
-        let plan = Plan::new(name).listening(port).probed();
-        if shape.declared {
-            plan.with("ports", json!([{"containerPort": port}]))
-        } else {
-            plan
-        }
-    };
-    let annotations = if shape.annotated {
-        json!({SERVING_CONTAINERS: "a"})
-    } else {
-        json!({})
-    };
-    let world = World::new(
-        vec![server("a", 8080), server("b", 9090), Plan::new("c")],
-        annotations,
-        |_| {},
-    )
-    .port(8080);
-    if shape.second_serves {
-        world.port(9090)
-    } else {
-        world
-    }
-    .running()
-}
-
-fn take(world: &mut World, step: Step) {
-    let unavailable = Refusal::Unavailable {
-        retry_after: Duration::ZERO,
-    };
-    let alive = |world: &World, index: usize| world.containers[index].is_alive();
-    match step {
-        Step::Exit(index, code) if alive(world, index) => world.exit(index, Ending::Code(code)),
-        Step::Restart(index) if !alive(world, index) && !world.is_deleted() => world.start(index),
-        Step::Listen(index, open) if alive(world, index) => world.listen(index, open),
-        Step::Signal(index, number) if alive(world, index) => {
-            world.signal(index, Signal { number, ..SIGTERM })
-        }
-        Step::Health(index, healthy) => world.containers[index].healthy = healthy,
-        Step::Publish => world.publish(),
-        Step::Delete if !world.is_deleted() => world.delete(),
-        Step::ForceRemove if !world.gone => world.remove(),
-        Step::Node => world.deliver_from_node(),
-        Step::RepeatNode => world.from_node.extend(world.from_node.back().cloned()),
-        Step::LoseNode => {
-            if let Some(NodeInput::Container { .. }) = world.from_node.back() {
-                world.from_node.pop_back();
-                world.from_node.push_back(NodeInput::Lost { events: 1 });
-                world.wants_scan = true;
-            }
-        }
-        Step::Scan => world.scan(),
-        Step::Watch => world.deliver_from_watch(),
-        Step::RepeatWatch => world.from_watch.extend(world.from_watch.back().cloned()),
-        Step::Relist => world.relist(),
-        Step::Patch => world.answer_patch(World::apply),
-        Step::PatchFails => world.answer_patch(|_, _| Err(unavailable)),
-        Step::PatchReplyLost => {
-            world.answer_patch(|world, patch| world.apply(patch).and(Err(unavailable)))
-        }
-        Step::Probe => world.answer_probe(),
-        Step::Wait(millis) => world.wait(millis, |_| {}),
-        Step::Settle => world.pass(1200),
-        Step::RestartDaemon => world.restart_daemon(),
-        _ => {}
-    }
-}
-
-/// Runs seeded histories. `check` sees the world after each step, with that step's actions.
-fn for_histories(check: impl Fn(&World, Shape, &[Action]), finish: impl Fn(World, Shape, &[Step])) {
-    let config = Config {
-        cases: 400,
-        rng_seed: RngSeed::Fixed(20),
-        failure_persistence: None,
-        ..Config::default()
-    };
-    let shape = any::<[bool; 3]>().prop_map(|[second_serves, annotated, declared]| Shape {
-        second_serves,
-        annotated,
-        declared,
-    });
-    let outcome = TestRunner::new(config).run(
-        &(shape, prop::collection::vec(step(), 0..60)),
-        |(shape, steps)| {
-            let mut world = build(shape);
-            for &step in &steps {
-                let before = world.actions.len();
-                take(&mut world, step);
-                check(&world, shape, &world.actions[before..]);
-            }
-            finish(world, shape, &steps);
-            Ok(())
-        },
-    );
-    if let Err(failure) = outcome {
-        panic!("{failure}");
-    }
-}
 
 fn cases(actions: &[Action]) -> impl Iterator<Item = &Case> {
     actions.iter().filter_map(|action| match action {
         Action::Patch(Patch {
-            change: StatusChange::Withdraw(case),
+            change: StatusChange::Withdraw(case) | StatusChange::Renew(case),
             ..
         }) => Some(case),
         _ => None,
     })
 }
 
-fn servers(shape: Shape) -> std::ops::Range<usize> {
-    0..if shape.second_serves && !shape.annotated {
-        2
-    } else {
-        1
-    }
+fn instances(world: &World) -> impl Iterator<Item = &Instance> {
+    world.containers.iter().flat_map(|c| &c.instances)
+}
+
+/// Whether it has ended, or the node has given every sign of that.
+fn seems_dead(instance: &Instance) -> bool {
+    instance.ended.is_some() || instance.is_lost_to_node
 }
 
 #[test]
 fn no_withdrawal_lacks_evidence_against_every_server() {
-    let seen = std::cell::RefCell::new(std::collections::BTreeSet::new());
-    let check = |world: &World, shape, actions: &[Action]| {
+    let seen = RefCell::new(BTreeSet::new());
+    let check = |world: &World, shape: Shape, actions: &[Action]| {
         for case in cases(actions) {
             seen.borrow_mut().insert(case.trigger);
-            let any_dead = world
-                .containers
-                .iter()
-                .flat_map(|c| &c.instances)
-                .any(|i| i.ended.is_some());
+            // A port that has reopened proves nothing, unless the core has yet to hear of that.
+            let is_behind = !world.from_node.is_empty();
+            let is_stopping = world.is_deleted() || instances(world).any(|i| i.signalled);
             let proves = |instance: &Instance| {
-                let closed = instance.has_closed && (world.is_deleted() || instance.signalled);
-                let failed = world.is_deleted() && any_dead && instance.probes_failed >= 3;
-                instance.ended.is_some()
-                    || (closed && case.trigger != Trigger::Exit)
-                    || (failed && case.trigger == Trigger::Probe)
+                let was_told = instance.signalled
+                    || (world.is_deleted() && (!shape.hooked || instance.hung_up));
+                let has_closed =
+                    instance.closed_at.is_some() || (is_behind && instance.ever_closed);
+                let has_failed =
+                    instance.probes_failed >= 3 && is_stopping && instances(world).any(seems_dead);
+                seems_dead(instance)
+                    || (case.trigger != Trigger::Exit && has_closed && was_told)
+                    || (case.trigger == Trigger::Probe && has_failed)
             };
-            for container in &world.containers[servers(shape)] {
+            for (index, container) in world.containers[shape.servers()].iter().enumerate() {
                 let is_witness =
                     |i: &&Instance| case.witnesses.iter().any(|w| w.id == i.id.as_str().into());
+                let serves_udp = index == 1 && shape.second == Second::Udp;
                 match container.instances.iter().find(is_witness) {
+                    Some(witness) if serves_udp => {
+                        assert!(
+                            seems_dead(witness) || case.trigger == Trigger::Probe,
+                            "{case:?}"
+                        );
+                    }
                     Some(witness) => assert!(proves(witness), "{case:?} against {witness:?}"),
-                    // A daemon cannot know that it served if it closed its port or ended before that daemon began.
-                    None => assert!(
-                        container
-                            .instances
-                            .iter()
-                            .any(|i| i.has_closed || i.ended.is_some()),
-                        "{case:?}"
-                    ),
+                    // A daemon cannot know that it served if it stopped before that daemon began.
+                    None => {
+                        let stopped = |i: &Instance| i.ever_closed || seems_dead(i);
+                        assert!(
+                            !serves_udp && container.instances.iter().any(stopped),
+                            "{case:?}"
+                        );
+                    }
                 }
             }
         }
@@ -233,17 +88,13 @@ fn no_withdrawal_lacks_evidence_against_every_server() {
 }
 
 #[test]
-fn the_condition_never_names_a_live_container() {
+fn the_condition_never_says_that_a_container_which_the_node_shows_has_exited() {
     let check = |world: &World, _, _: &[Action]| {
         let message = holds(&world.stored, WITHDRAWN)
             .map_or("", |condition| condition["message"].as_str().unwrap());
-        for instance in world
-            .containers
-            .iter()
-            .flat_map(|container| &container.instances)
-        {
+        for instance in instances(world) {
             assert!(
-                instance.ended.is_some() || !message.contains(&instance.id),
+                seems_dead(instance) || !message.contains(&instance.id),
                 "{message}"
             );
         }
@@ -264,6 +115,10 @@ fn no_patch_sets_anything_true_but_our_own_condition() {
                     operation["op"] == "test"
                         || value["type"] == WITHDRAWN
                         || value["status"] == "False"
+                        || operation["path"]
+                            .as_str()
+                            .unwrap()
+                            .ends_with("/lastProbeTime")
                 );
             }
         }
@@ -271,24 +126,86 @@ fn no_patch_sets_anything_true_but_our_own_condition() {
     for_histories(check, |_, _, _| {});
 }
 
+/// Brings back whatever can come back, and returns whether the whole pod then serves.
+fn recover(world: &mut World) -> bool {
+    for index in 0..3 {
+        for step in [
+            Step::Restart(index),
+            Step::Listen(index, true),
+            Step::Health(index, true),
+        ] {
+            take(world, step);
+        }
+    }
+    !world.gone && world.containers.iter().all(Container::is_alive)
+}
+
+/// Few histories leave a whole pod withdrawn, so half of them get an ending that does.
+fn end_withdrawn(world: &mut World, steps: &[Step]) {
+    let ending: &[Step] = match steps.len() % 4 {
+        0 => &[
+            Step::Delete,
+            Step::Settle,
+            Step::Signal(0, 15),
+            Step::Listen(0, false),
+        ],
+        1 => &[Step::Settle, Step::MisreportExit(0)],
+        _ => &[],
+    };
+    if !ending.is_empty() && recover(world) {
+        world.publish();
+        ending.iter().for_each(|step| take(world, *step));
+    }
+}
+
 #[test]
 fn a_pod_that_serves_again_ends_ready_and_released() {
-    let finish = |mut world: World, _, _: &[Step]| {
-        if world.is_deleted() {
+    let (deleted, misreported) = (Cell::new(0), Cell::new(0));
+    let finish = |mut world: World, _, steps: &[Step]| {
+        end_withdrawn(&mut world, steps);
+        world.pass(3000);
+        let was_held = world.hold && world.withdrawn().is_some();
+        let is_misreported = instances(&world).any(|i| i.is_lost_to_node && i.ended.is_none());
+        // The kubelet does not contradict anything in a pod that it is stopping.
+        let is_stopping =
+            world.is_deleted() || instances(&world).any(|i| i.signalled && i.ended.is_none());
+        if !recover(&mut world) || (is_misreported && is_stopping) {
             return;
         }
-        for index in 0..3 {
-            take(&mut world, Step::Restart(index));
-            take(&mut world, Step::Listen(index, true));
-        }
-        for _ in 0..2 {
-            world.publish();
-            world.pass(10_000);
-        }
+        deleted.set(deleted.get() + u32::from(was_held && world.is_deleted()));
+        misreported.set(misreported.get() + u32::from(was_held && is_misreported));
+        world.pass_with_kubelet(if is_misreported { 80 } else { 30 }, World::publish);
         assert_eq!(world.withdrawn(), None);
-        assert!(holds(&world.stored, "Ready").is_some());
+        assert!(world.is_ready());
     };
     for_histories(|_, _, _| {}, finish);
+    assert!(
+        deleted.get() > 0,
+        "no history held a deleted pod that then served again"
+    );
+    assert!(
+        misreported.get() > 0,
+        "no history held a pod on a false exit"
+    );
+}
+
+#[test]
+fn with_the_daemon_gone_no_live_pod_is_held_for_over_70_s() {
+    let held = Cell::new(0);
+    let finish = |mut world: World, _, steps: &[Step]| {
+        end_withdrawn(&mut world, steps);
+        world.settle();
+        if world.is_deleted() || !recover(&mut world) {
+            return;
+        }
+        world.publish();
+        held.set(held.get() + u32::from(!world.is_ready()));
+        world.now = world.now + std::time::Duration::from_secs(70);
+        world.publish();
+        assert!(world.is_ready());
+    };
+    for_histories(|_, _, _| {}, finish);
+    assert!(held.get() > 0, "no history left a live pod held");
 }
 
 #[test]
@@ -297,17 +214,20 @@ fn a_pod_whose_servers_are_dead_ends_unready() {
         // With no declared port, only a daemon that saw the listener knows who served.
         let knows = shape.declared
             || shape.annotated
-            || steps
-                .iter()
-                .all(|s| !matches!(s, Step::RestartDaemon | Step::LoseNode));
-        if world.gone || !knows {
+            || (shape.second != Second::Udp
+                && steps
+                    .iter()
+                    .all(|s| !matches!(s, Step::RestartDaemon | Step::LoseNode)));
+        if world.gone || !knows || instances(&world).any(|i| i.is_lost_to_node) {
             return;
         }
         world.publish();
         world.pass(100);
-        servers(shape).for_each(|index| take(&mut world, Step::Exit(index, 0)));
+        shape
+            .servers()
+            .for_each(|index| take(&mut world, Step::Exit(index, 0)));
         world.pass(10_000);
-        assert_eq!(holds(&world.stored, "Ready"), None);
+        assert!(!world.is_ready());
     };
     for_histories(|_, _, _| {}, finish);
 }
@@ -317,6 +237,8 @@ fn end_pod(world: &mut World) {
     (0..3).for_each(|index| take(world, Step::Exit(index, 0)));
     world.publish();
     take(world, Step::ForceRemove);
+    world.settle();
+    world.scan();
     world.pass(3_600_000);
 }
 
@@ -325,7 +247,7 @@ fn all_state_is_freed_once_the_pod_is_gone() {
     let finish = |mut world: World, _, _: &[Step]| {
         end_pod(&mut world);
         // A daemon that began after the pod had gone reports no size, as it holds no pod.
-        world.feed(exitwatch::core::Input::Node(NodeInput::Container {
+        world.feed(Input::Node(NodeInput::Container {
             at: world.now,
             pod: "another".into(),
             container: "another".into(),
@@ -334,13 +256,9 @@ fn all_state_is_freed_once_the_pod_is_gone() {
         let size = world
             .samples()
             .rfind(|sample| matches!(sample, Sample::Tracked { .. }));
-        assert_eq!(
-            size,
-            Some(&Sample::Tracked {
-                pods: 0,
-                containers: 1
-            })
-        );
+        let pods = usize::from(world.neighbour.is_some());
+        let containers = 1 + pods;
+        assert_eq!(size, Some(&Sample::Tracked { pods, containers }));
         assert_eq!(world.core.next_wake(), None);
     };
     for_histories(|_, _, _| {}, finish);
@@ -349,9 +267,20 @@ fn all_state_is_freed_once_the_pod_is_gone() {
 #[test]
 fn each_exit_counts_once() {
     let finish = |mut world: World, _, steps: &[Step]| {
-        let whole = !steps
-            .iter()
-            .any(|step| matches!(step, Step::RestartDaemon | Step::ForceRemove));
+        let whole = !steps.iter().any(|step| {
+            matches!(
+                step,
+                Step::RestartDaemon | Step::ForceRemove | Step::Escape(_)
+            )
+        });
+        // A new daemon counts the real exit of a container whose false one was counted before.
+        if !whole
+            && steps
+                .iter()
+                .any(|step| matches!(step, Step::MisreportExit(_)))
+        {
+            return;
+        }
         end_pod(&mut world);
         for container in &world.containers {
             let counted = world

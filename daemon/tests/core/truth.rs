@@ -6,27 +6,47 @@ use exitwatch::model::{Ending, Listener, Time};
 use serde_json::{Value, json};
 
 pub const UID: &str = "uid-1";
+pub const SANDBOX: &str = "sandbox";
+/// The UID of a second replica, and the ID of its one container.
+pub const NEIGHBOUR: &str = "neighbour";
 
 /// A container as the pod's author wrote it.
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub spec: Value,
-    pub listens: Option<u16>,
+    pub listens: Vec<u16>,
+    native: bool,
 }
 
 impl Plan {
     pub fn new(name: &str) -> Self {
         Self {
             spec: json!({"name": name, "image": "example.test/image"}),
-            listens: None,
+            listens: Vec::new(),
+            native: false,
         }
     }
 
-    pub fn listening(self, port: u16) -> Self {
-        Self {
-            listens: Some(port),
-            ..self
-        }
+    pub fn listening(mut self, port: u16) -> Self {
+        self.listens.push(port);
+        self
+    }
+
+    pub fn declaring(self, port: u16) -> Self {
+        self.with("ports", json!([{"containerPort": port}]))
+    }
+
+    pub fn hooked(self) -> Self {
+        self.with("lifecycle", json!({"preStop": {"exec": {}}}))
+    }
+
+    pub fn native(mut self) -> Self {
+        self.native = true;
+        self.with("restartPolicy", "Always".into())
+    }
+
+    pub fn is_native(&self) -> bool {
+        self.native
     }
 
     pub fn with(mut self, field: &str, value: Value) -> Self {
@@ -35,7 +55,7 @@ impl Plan {
     }
 
     pub fn probed(self) -> Self {
-        let probe = json!({"httpGet": {"port": self.listens}, "failureThreshold": 3});
+        let probe = json!({"httpGet": {"port": self.listens[0]}, "failureThreshold": 3});
         self.with("readinessProbe", probe)
     }
 }
@@ -44,8 +64,15 @@ impl Plan {
 pub struct Instance {
     pub id: String,
     pub open: BTreeSet<Listener>,
-    pub has_closed: bool,
+    /// When it closed its last port, unless it has opened one since.
+    pub closed_at: Option<Time>,
+    /// The node no longer shows it, whether or not it runs.
+    pub is_lost_to_node: bool,
+    pub ever_closed: bool,
     pub signalled: bool,
+    /// It was sent SIGHUP, which some images stop on.
+    pub hung_up: bool,
+    /// In a row, since it last opened a port.
     pub probes_failed: u32,
     pub ended: Option<(Ending, Time)>,
 }
@@ -77,8 +104,11 @@ impl Container {
         self.instances.push(Instance {
             id: format!("{}-{}.", self.name(), self.instances.len()),
             open: BTreeSet::new(),
-            has_closed: false,
+            closed_at: None,
+            is_lost_to_node: false,
+            ever_closed: false,
             signalled: false,
+            hung_up: false,
             probes_failed: 0,
             ended: None,
         });
@@ -118,14 +148,29 @@ pub fn code(ending: Ending) -> i32 {
 pub fn new_pod(plans: &[Plan], annotations: Value) -> Value {
     let conditions = ["Initialized", "Ready", "ContainersReady"]
         .map(|kind| json!({"type": kind, "status": "False"}));
+    let specs = |native| {
+        let chosen = plans.iter().filter(|plan| plan.native == native);
+        Vec::from_iter(chosen.map(|plan| &plan.spec))
+    };
     json!({
         "metadata": {
             "namespace": "shop", "name": "web", "uid": UID, "resourceVersion": "0",
             "labels": {"app": "web"}, "annotations": annotations,
         },
-        "spec": {"containers": Vec::from_iter(plans.iter().map(|plan| &plan.spec)), "terminationGracePeriodSeconds": 30},
+        "spec": {"containers": specs(false), "initContainers": specs(true), "terminationGracePeriodSeconds": 30},
         "status": {"phase": "Running", "podIPs": [{"ip": "10.244.0.7"}], "conditions": conditions},
     })
+}
+
+/// A Ready replica behind the same Services.
+pub fn neighbour() -> Value {
+    let mut pod = new_pod(&[Plan::new(NEIGHBOUR)], json!({}));
+    pod["metadata"]["name"] = NEIGHBOUR.into();
+    pod["metadata"]["uid"] = NEIGHBOUR.into();
+    pod["status"]["conditions"][1]["status"] = "True".into();
+    pod["status"]["containerStatuses"] =
+        json!([{"name": NEIGHBOUR, "containerID": NEIGHBOUR, "state": {"running": {}}}]);
+    pod
 }
 
 /// The pod's condition of that type, if it is True.

@@ -1,18 +1,20 @@
-//! One container of a pod: its spec and its status.
+//! One container of a pod.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{collections::BTreeMap, path::Path};
 
 use serde::Deserialize;
 
-use super::{Stamp, seconds};
+use super::{
+    probes::{Place, Probe, http_hook, readiness},
+    statuses::{self, Status},
+};
 use crate::model::{
-    self, Container, DeclaredPort, Hook, Instance, Kind, PortRef, ProbeMethod, Protocol, Readiness,
-    Termination,
+    Container, DeclaredPort, Hook, Kind, ProbeGrace, Protocol, Restart, RestartRule,
 };
 
-/// A probe with more bytes of path and headers than this is not run, and so passes.
-const PROBE_LIMIT: usize = 8192;
-const HOOK_PATH_KEPT: usize = 256;
+/// Through these, a process can write to the node's cgroups. Mounts beneath a read-only mount stay
+/// writable, so `readOnly` makes no difference.
+const WAYS_TO_THE_CGROUPS: [&str; 2] = ["/sys/fs/cgroup", "/proc"];
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -20,17 +22,28 @@ pub struct Spec {
     name: String,
     image: String,
     restart_policy: String,
+    restart_policy_rules: Vec<Rule>,
     ports: Vec<Port>,
     readiness_probe: Option<Probe>,
+    liveness_probe: Option<Probe>,
+    startup_probe: Option<Probe>,
     lifecycle: Lifecycle,
     resources: Resources,
     security_context: SecurityContext,
+    volume_mounts: Vec<Mount>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Rule {
+    exit_codes: ExitCodes,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct SecurityContext {
-    privileged: bool,
+struct ExitCodes {
+    operator: String,
+    values: Vec<i32>,
 }
 
 #[derive(Default, Deserialize)]
@@ -41,230 +54,133 @@ struct Port {
     protocol: Protocol,
 }
 
-/// A probe or a hook: a hook has the same handlers and none of the numbers.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Probe {
-    http_get: Option<Handler>,
-    tcp_socket: Option<Handler>,
-    grpc: Option<Handler>,
-    timeout_seconds: Option<i64>,
-    failure_threshold: Option<u32>,
-    success_threshold: Option<u32>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Handler {
-    host: String,
-    port: Option<PortRef>,
-    scheme: String,
-    path: String,
-    http_headers: Vec<Header>,
-    service: Option<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Header {
-    name: String,
-    value: String,
-}
-
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Lifecycle {
     pre_stop: Option<Probe>,
 }
 
+/// Of a container or of a whole pod.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Resources {
+pub struct Resources {
     limits: BTreeMap<String, String>,
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Status {
-    name: String,
-    #[serde(rename = "containerID")]
-    container_id: String,
-    ready: bool,
-    restart_count: i64,
-    state: State,
-    last_state: State,
+#[serde(default)]
+struct SecurityContext {
+    privileged: bool,
+    capabilities: Capabilities,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct State {
-    running: Option<super::Unread>,
-    terminated: Option<Terminated>,
+struct Capabilities {
+    add: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Mount {
+    name: String,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Terminated {
-    #[serde(rename = "containerID")]
-    container_id: String,
-    exit_code: i32,
-    reason: String,
-    finished_at: Stamp,
+pub struct Volume {
+    name: String,
+    host_path: Option<HostPath>,
 }
 
-/// Where the pod is on the network.
-#[derive(Clone, Copy)]
-pub struct Place<'a> {
-    pub host_network: bool,
-    pub ips: &'a [IpAddr],
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct HostPath {
+    path: String,
 }
 
-pub fn convert(kind: Kind, mut spec: Spec, statuses: &[Status], place: Place) -> Container {
-    let declared = |Port {
-                        name,
-                        container_port,
-                        protocol,
-                    }| DeclaredPort {
-        name,
-        number: container_port,
-        protocol,
-    };
-    let ports: Vec<_> = spec.ports.into_iter().map(declared).collect();
-    let stated = statuses
-        .iter()
-        .enumerate()
-        .find(|(_, status)| status.name == spec.name);
+impl Resources {
+    pub fn memory_limit(mut self) -> Option<String> {
+        self.limits.remove("memory")
+    }
+}
+
+/// `None` for no policy. One that a later Kubernetes adds may restart the container, so it reads as `Always`.
+pub fn restart_policy(policy: &str) -> Option<Restart> {
+    match policy {
+        "" => None,
+        "Never" => Some(Restart::Never),
+        "OnFailure" => Some(Restart::OnFailure),
+        _ => Some(Restart::Always),
+    }
+}
+
+pub fn convert(
+    kind: Kind,
+    spec: Spec,
+    statuses: &[Status],
+    volumes: &[Volume],
+    place: Place,
+) -> Container {
+    let may_leave_cgroup = may_leave_cgroup(&spec, volumes);
+    let ports = spec.ports.into_iter().map(|port| DeclaredPort {
+        name: port.name,
+        number: port.container_port,
+        protocol: port.protocol,
+    });
+    let ports: Vec<_> = ports.collect();
+    let rules = spec
+        .restart_policy_rules
+        .into_iter()
+        .map(|rule| RestartRule {
+            negated: rule.exit_codes.operator != "In",
+            exit_codes: rule.exit_codes.values,
+        });
+    let killing_probes = [
+        ("livenessProbe", spec.liveness_probe),
+        ("startupProbe", spec.startup_probe),
+    ];
+    let probe_grace = killing_probes.into_iter().filter_map(|(probe, stated)| {
+        let grace = stated?.grace()?;
+        Some(ProbeGrace { probe, grace })
+    });
+    let hook = spec.lifecycle.pre_stop;
     Container {
+        status: statuses::find(&spec.name, statuses, kind == Kind::Init),
         name: spec.name.into(),
         image: spec.image,
-        kind: if kind == Kind::Init && spec.restart_policy == "Always" {
-            Kind::NativeSidecar
-        } else {
-            kind
+        kind: match kind {
+            Kind::Init if spec.restart_policy == "Always" => Kind::NativeSidecar,
+            other => other,
         },
         readiness: spec
             .readiness_probe
             .and_then(|probe| readiness(probe, &ports, place)),
-        pre_stop: spec
-            .lifecycle
-            .pre_stop
-            .map(|hook| http_hook(hook, &ports, place).unwrap_or(Hook::Other)),
-        memory_limit: spec.resources.limits.remove("memory"),
+        pre_stop: hook.map(|hook| http_hook(hook, &ports, place).unwrap_or(Hook::Other)),
+        memory_limit: spec.resources.memory_limit(),
         privileged: spec.security_context.privileged,
+        may_leave_cgroup,
+        restart: restart_policy(&spec.restart_policy),
+        restart_rules: rules.collect(),
+        probe_grace: probe_grace.collect(),
         ports,
-        status: stated
-            .map(|(index, stated)| status(stated, kind == Kind::Init, index))
-            .unwrap_or_default(),
     }
 }
 
-impl Handler {
-    /// Its port, if the kubelet would dial it at the pod's own first address.
-    fn own_port(&self, ports: &[DeclaredPort], place: Place) -> Option<u16> {
-        let is_own = self.host.is_empty()
-            || self
-                .host
-                .parse()
-                .ok()
-                .as_ref()
-                .is_some_and(|ip| place.ips.first() == Some(ip));
-        self.port(ports).filter(|_| is_own)
-    }
-
-    fn port(&self, ports: &[DeclaredPort]) -> Option<u16> {
-        match self.port.as_ref()? {
-            PortRef::Number(number) => Some(*number),
-            PortRef::Name(name) => ports
-                .iter()
-                .find(|port| port.name == **name)
-                .map(|port| port.number),
-        }
-    }
-}
-
-fn readiness(probe: Probe, ports: &[DeclaredPort], place: Place) -> Option<Readiness> {
-    let handler = probe
-        .http_get
-        .as_ref()
-        .or(probe.tcp_socket.as_ref())
-        .or(probe.grpc.as_ref())?;
-    let headers = handler
-        .http_headers
-        .iter()
-        .map(|header| (header.name.clone(), header.value.clone()));
-    let service = handler.service.clone().unwrap_or_default();
-    let size = handler.path.len()
-        + service.len()
-        + headers
-            .clone()
-            .map(|(n, v)| n.len() + v.len())
-            .sum::<usize>();
-    let method = if probe.http_get.is_some() {
-        ProbeMethod::Http {
-            tls: handler.scheme == "HTTPS",
-            path: handler.path.clone(),
-            headers: headers.collect(),
-        }
-    } else if probe.tcp_socket.is_some() {
-        ProbeMethod::Tcp
-    } else {
-        ProbeMethod::Grpc { service }
+fn may_leave_cgroup(spec: &Spec, volumes: &[Volume]) -> bool {
+    let can_mount = |capability: &String| {
+        let name = capability.to_ascii_uppercase();
+        matches!(name.trim_start_matches("CAP_"), "SYS_ADMIN" | "ALL")
     };
-    Some(Readiness {
-        port: handler
-            .own_port(ports, place)
-            .filter(|_| size <= PROBE_LIMIT)?,
-        method,
-        timeout: seconds(probe.timeout_seconds.unwrap_or(1).max(1)),
-        failure_threshold: probe.failure_threshold.unwrap_or(3).max(1),
-        success_threshold: probe.success_threshold.unwrap_or(1).max(1),
-    })
-}
-
-fn http_hook(hook: Probe, ports: &[DeclaredPort], place: Place) -> Option<Hook> {
-    let mut handler = hook.http_get?;
-    // `host: localhost` is meant for the pod, but reaches it only on the host's network.
-    let loopback = handler.host == "localhost"
-        || handler
-            .host
-            .parse()
-            .is_ok_and(|ip: IpAddr| ip.is_loopback());
-    let port = if loopback && !place.host_network {
-        handler.port(ports)
-    } else {
-        handler.own_port(ports, place)
-    }?;
-    handler
-        .path
-        .truncate(handler.path.floor_char_boundary(HOOK_PATH_KEPT));
-    handler.path.shrink_to_fit();
-    Some(Hook::Http {
-        port,
-        path: handler.path,
-    })
-}
-
-fn status(stated: &Status, init: bool, index: usize) -> model::Status {
-    let named = |id: &str| (!id.is_empty()).then(|| id.into());
-    let termination = |ended: &Terminated| Termination {
-        id: named(&ended.container_id),
-        code: ended.exit_code,
-        oom: ended.reason == "OOMKilled",
-        guessed: ended.reason == "ContainerStatusUnknown",
-        at: ended.finished_at.time(),
+    let leads_to_cgroups = |host: &HostPath| {
+        let path = Path::new(&host.path);
+        let mut ways = WAYS_TO_THE_CGROUPS.iter().map(Path::new);
+        ways.any(|way| way.starts_with(path) || path.starts_with(way))
     };
-    let spelt = stated.container_id.as_str();
-    model::Status {
-        instance: named(spelt).map(|id| Instance {
-            id,
-            spelt: spelt.into(),
-            init,
-            index,
-        }),
-        running: stated.state.running.is_some(),
-        ready: stated.ready,
-        restarts: stated.restart_count.try_into().unwrap_or(0),
-        ended: stated.state.terminated.as_ref().map(termination),
-        last_ended: stated.last_state.terminated.as_ref().map(termination),
-    }
+    let is_mounted = |volume: &&Volume| spec.volume_mounts.iter().any(|m| m.name == volume.name);
+    let mut host_paths = volumes.iter().filter(is_mounted).flat_map(|v| &v.host_path);
+    let context = &spec.security_context;
+    context.privileged
+        || context.capabilities.add.iter().any(can_mount)
+        || host_paths.any(leads_to_cgroups)
 }

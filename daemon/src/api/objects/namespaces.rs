@@ -1,13 +1,15 @@
-//! Namespaces, for the marks by which they ask for injected sidecars.
+//! Namespaces, for the labels and annotations by which they ask for injected sidecars.
 
 use std::sync::Arc;
 
-use super::{Metadata, Object, Unread};
 use crate::{
-    api::Watched,
-    catalog::{Catalog, Marks},
+    api::{
+        object::{self, Object, Unread},
+        watched::Watched,
+    },
+    catalog::Catalog,
     core::{Input, Update},
-    model::ApiCall,
+    model::{ApiCall, Metadata},
 };
 
 pub struct Namespaces(pub Arc<Catalog>);
@@ -16,12 +18,12 @@ impl Watched for Namespaces {
     type Spec = Unread;
     type Status = Unread;
     type Key = Arc<str>;
-    type Value = Marks;
+    type Value = Metadata;
     const RESOURCE: &'static str = "namespaces";
     const CALL: ApiCall = ApiCall::WatchNamespaces;
 
-    fn read(&self, object: Object<Unread, Unread>) -> (Arc<str>, Option<Marks>) {
-        let Metadata {
+    fn read(&self, object: Object<Unread, Unread>) -> (Arc<str>, Option<Metadata>) {
+        let object::Metadata {
             name,
             mut labels,
             mut annotations,
@@ -29,14 +31,14 @@ impl Watched for Namespaces {
         } = object.metadata;
         labels.retain(|key, _| self.0.reads_namespace_key(key));
         annotations.retain(|key, _| self.0.reads_namespace_key(key));
-        let marks = Marks {
+        let kept = Metadata {
             labels,
             annotations,
         };
-        (name.into(), (marks != Marks::default()).then_some(marks))
+        (name.into(), (kept != Metadata::default()).then_some(kept))
     }
 
-    fn input(update: Update<Arc<str>, Marks>) -> Input {
+    fn input(update: Update<Arc<str>, Metadata>) -> Input {
         Input::Namespaces(update)
     }
 }

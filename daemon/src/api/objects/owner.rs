@@ -1,20 +1,12 @@
 //! A pod's workload, from its own metadata alone: no right to read workloads is needed.
 
-use serde::Deserialize;
-
-use super::Metadata;
-use crate::model::Owner;
+use crate::{
+    api::object::Metadata,
+    model::{Owner, text::truncated},
+};
 
 /// A CronJob names each Job after the minutes since 1970, which have had eight digits since 1989.
 const TIMESTAMP_DIGITS: usize = 8;
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Reference {
-    kind: String,
-    name: String,
-    controller: bool,
-}
 
 pub fn of(metadata: &Metadata) -> Option<Owner> {
     // A static pod is owned by its node.
@@ -43,7 +35,7 @@ pub fn of(metadata: &Metadata) -> Option<Owner> {
         (kind, _) => (kind, name),
     };
     // The API takes any text as an owner's name, and this one becomes a label.
-    let clipped = |text: &str| text[..text.floor_char_boundary(253)].into();
+    let clipped = |text: &str| truncated(text, 253).into();
     Some(Owner {
         kind: clipped(&kind.to_ascii_lowercase()),
         name: clipped(workload),

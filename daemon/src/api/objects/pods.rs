@@ -4,16 +4,23 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::{Object, Stamp, containers, owner, seconds};
+use super::{containers, owner, probes::Place, statuses};
 use crate::{
-    api::{Watched, patch_body::condition_reason},
-    catalog::{Catalog, Marks},
+    api::{
+        object::{Object, Stamp, seconds},
+        watched::Watched,
+    },
+    catalog::Catalog,
+    clock,
     core::{Input, Update},
     model::{
-        ANNOTATION_LIMIT, Annotations, ApiCall, Condition, Conditions, Deletion, Kind, Pod, PodRef,
-        PodUid, Restart, Standing, Trigger, WITHDRAWN,
+        ANNOTATION_LIMIT, Annotations, ApiCall, Condition, Conditions, Deletion, Kind, Metadata,
+        Pod, PodRef, PodUid, Standing, Time, WITHDRAWN, condition,
     },
 };
+
+/// Status rounds its times down to this.
+const A_SECOND: std::time::Duration = std::time::Duration::from_secs(1);
 
 pub struct Pods {
     pub node: String,
@@ -30,6 +37,8 @@ pub struct Spec {
     runtime_class_name: Option<String>,
     restart_policy: String,
     termination_grace_period_seconds: Option<i64>,
+    resources: containers::Resources,
+    volumes: Vec<containers::Volume>,
 }
 
 #[derive(Default, Deserialize)]
@@ -39,9 +48,9 @@ pub struct Status {
     #[serde(rename = "podIPs")]
     pod_ips: Vec<Address>,
     conditions: Vec<StatedCondition>,
-    container_statuses: Vec<containers::Status>,
-    init_container_statuses: Vec<containers::Status>,
-    ephemeral_container_statuses: Vec<containers::Status>,
+    container_statuses: Vec<statuses::Status>,
+    init_container_statuses: Vec<statuses::Status>,
+    ephemeral_container_statuses: Vec<statuses::Status>,
 }
 
 #[derive(Default, Deserialize)]
@@ -73,8 +82,11 @@ impl Watched for Pods {
     }
 
     fn read(&self, object: Object<Spec, Status>) -> (PodUid, Option<Box<Pod>>) {
+        let changes = object.status.conditions.iter();
+        let last_change = changes.filter_map(|c| c.last_transition_time.time()).max();
         let pod = self.convert(object);
-        (pod.id.uid.clone(), Some(Box::new(pod)))
+        let is_of_concern = !finished_before(&pod, last_change, clock::started());
+        (pod.id.uid.clone(), is_of_concern.then(|| Box::new(pod)))
     }
 
     fn input(update: Update<PodUid, Box<Pod>>) -> Input {
@@ -122,7 +134,7 @@ impl Pods {
             .iter()
             .filter_map(|address| address.ip.parse().ok())
             .collect();
-        let place = containers::Place {
+        let place = Place {
             host_network: spec.host_network,
             ips: &ips,
         };
@@ -139,12 +151,12 @@ impl Pods {
                 status.ephemeral_container_statuses,
             ),
         ];
-        let mut containers = Vec::new();
+        let mut containers = Vec::with_capacity(lists.iter().map(|list| list.1.len()).sum());
         for (kind, specs, statuses) in lists {
             containers.extend(
                 specs
                     .into_iter()
-                    .map(|spec| containers::convert(kind, spec, &statuses, place)),
+                    .map(|own| containers::convert(kind, own, &statuses, &spec.volumes, place)),
             );
         }
 
@@ -157,18 +169,15 @@ impl Pods {
             version: metadata.resource_version.parse().unwrap_or(0),
             mirror_of,
             owner,
-            marks: Marks {
+            marks: Metadata {
                 labels: metadata.labels,
                 annotations: kept,
             },
             annotations,
             host_network: spec.host_network,
             special_runtime: spec.runtime_class_name.is_some(),
-            restart: match spec.restart_policy.as_str() {
-                "Never" => Restart::Never,
-                "OnFailure" => Restart::OnFailure,
-                _ => Restart::Always,
-            },
+            restart: containers::restart_policy(&spec.restart_policy).unwrap_or_default(),
+            memory_limit: spec.resources.memory_limit(),
             grace,
             deletion,
             finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
@@ -177,6 +186,17 @@ impl Pods {
             containers,
         }
     }
+}
+
+/// A node can hold thousands of finished pods, with nothing left in them for this daemon to count.
+fn finished_before(pod: &Pod, last_change: Option<Time>, start: Time) -> bool {
+    let is_old = |at: Option<Time>| at.or(last_change).is_some_and(|at| at + A_SECOND <= start);
+    let mut statuses = pod.containers.iter().map(|container| &container.status);
+    pod.finished
+        && statuses.all(|status| {
+            let ends = status.ended.iter().chain(&status.last_ended);
+            !status.running && ends.map(|ended| ended.at).all(is_old)
+        })
 }
 
 fn conditions(stated: &[StatedCondition]) -> Conditions {
@@ -197,17 +217,12 @@ fn conditions(stated: &[StatedCondition]) -> Conditions {
             last_transition_time,
             ..
         } = &stated[own.index];
-        let trigger = Trigger::ALL
-            .iter()
-            .find(|trigger| condition_reason(**trigger) == reason);
+        let (trigger, exited) = condition::decode(reason, message);
+        let since = last_transition_time.time();
         Standing {
-            trigger: trigger.copied().unwrap_or(Trigger::Exit),
-            since: last_transition_time.time(),
-            exited: message
-                .split(' ')
-                .filter(|word| word.contains("://"))
-                .map(Into::into)
-                .collect(),
+            trigger,
+            since,
+            exited,
         }
     });
     Conditions {

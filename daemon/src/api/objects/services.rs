@@ -4,9 +4,11 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde::Deserialize;
 
-use super::{Object, Unread};
 use crate::{
-    api::Watched,
+    api::{
+        object::{Object, Unread},
+        watched::Watched,
+    },
     core::{Input, Update},
     model::{ApiCall, PortRef, Protocol, Service, ServicePort},
 };
@@ -64,6 +66,9 @@ impl Watched for Services {
     }
 
     fn input(update: Update<Self::Key, Service>) -> Input {
-        Input::Services(update)
+        match update {
+            Update::Listed(all) => Input::ServicesIndexed(Box::new(all.into_iter().collect())),
+            change => Input::Services(change),
+        }
     }
 }

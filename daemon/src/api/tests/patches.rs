@@ -75,6 +75,7 @@ fn withdrawal() -> StatusChange {
         evidence: String::new(),
         witnesses: Vec::new(),
         exited: Vec::new(),
+        stopping: Vec::new(),
     })
 }
 

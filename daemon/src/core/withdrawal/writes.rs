@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::{
-    core::{Refusal, StatusChange, context::Context},
+    core::messages::{Refusal, StatusChange},
     model::Time,
 };
 
@@ -15,7 +15,7 @@ const WINDOW: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Writes {
-    /// With the version of the pod that it was judged on.
+    /// With the version of the pod that it was decided on.
     in_flight: Option<(StatusChange, u64)>,
     refused: Option<Refused>,
     window: Time,
@@ -43,22 +43,21 @@ impl Writes {
         self.refused = None;
     }
 
-    /// Takes the turn to write, if it has come.
-    pub fn begin(&mut self, change: &StatusChange, version: u64, cx: &Context) -> bool {
-        let may_retry = self.refused.as_ref().is_none_or(|refused| {
-            (refused.why == Refusal::Outdated && refused.version != version)
-                || cx.reached(refused.retry_at)
-        });
-        if !may_retry || (self.in_window >= WRITES_PER_WINDOW && !cx.reached(self.window + WINDOW))
-        {
-            return false;
-        }
-        if cx.now >= self.window + WINDOW {
-            (self.window, self.in_window) = (cx.now, 0);
+    /// The earliest time at which this version of the pod may be patched.
+    pub fn next_turn(&self, version: u64) -> Time {
+        let refused = self.refused.as_ref();
+        let refused = refused.filter(|r| r.why != Refusal::Outdated || r.version == version);
+        let window_ends = (self.in_window >= WRITES_PER_WINDOW).then(|| self.window + WINDOW);
+        let turn = refused.map(|refused| refused.retry_at).max(window_ends);
+        turn.unwrap_or_default()
+    }
+
+    pub fn begin(&mut self, change: &StatusChange, version: u64, now: Time) {
+        if now >= self.window + WINDOW {
+            (self.window, self.in_window) = (now, 0);
         }
         self.in_window += 1;
         self.in_flight = Some((change.clone(), version));
-        true
     }
 
     /// Takes in the reply, and returns what was asked for.
@@ -82,11 +81,11 @@ impl Writes {
     }
 }
 
-/// Doubles up to a limit. The clock's lowest digits are the jitter, as the core has no dice.
+/// Doubles up to a limit. The clock's lowest digits are the jitter, as the core has no random numbers.
 fn back_off(refusals: u32, now: Time) -> Duration {
     let full = FIRST_RETRY
         .saturating_mul(2u32.saturating_pow(refusals))
         .min(LONGEST_RETRY);
-    let dice = now.timestamp().subsec_nanosecond().unsigned_abs() % 251;
-    full - full * dice / 1000
+    let jitter = now.timestamp().subsec_nanosecond().unsigned_abs() % 251;
+    full - full * jitter / 1000
 }

@@ -1,0 +1,232 @@
+//! The one read-only view of a pod from which a step makes every decision.
+
+use std::time::Duration;
+
+use super::{
+    container_view::ContainerView,
+    deadline::Deadline,
+    disputes::{Disputes, Verdict},
+    exits::ContainerEnd,
+    owners::Serving,
+    port_checks::{ANSWER_WITHIN, PortChecks},
+    roles::Roles,
+    stop::{PodStop, mains_done},
+    stop_in_progress::{StopInProgress, container_stop_began},
+    traffic_ports::{is_unexplained, traffic_ports},
+};
+use crate::{
+    core::{
+        config::Config,
+        facts::{ContainerInstance, Facts, PodState, Port},
+    },
+    model::{Cause, ContainerId, Kind, Metadata, Mode, Role, Time},
+};
+
+/// The kubelet has to hear of an exit and have the runtime start a container, which takes longer.
+const QUICKEST_RESTART: Duration = Duration::from_millis(50);
+
+pub struct Assessment<'a> {
+    pub now: Time,
+    pub config: &'a Config,
+    pub pod: &'a PodState,
+    pub mode: Mode,
+    /// The pod's namespace; `None` until the namespaces are listed.
+    pub namespace: Option<&'a Metadata>,
+    /// Since when every signal has been seen; `None` while kernel events are lost.
+    pub signals_seen_since: Option<Time>,
+    pub containers: Vec<ContainerView<'a>>,
+    /// The Service ports that carry its traffic.
+    pub ports: Vec<Port>,
+    groups: Vec<Vec<usize>>,
+    pub port_checks: PortChecks,
+    /// The kubelet is stopping the pod or one of its containers.
+    pub stop_in_progress: Option<StopInProgress>,
+    /// The whole pod is ending or has ended.
+    pub stop: Option<PodStop>,
+    /// When its last main container ended, if none will be restarted.
+    pub mains_done: Option<Time>,
+    /// Exits that have just been contradicted, and why.
+    pub disputed: Vec<(ContainerId, &'static str)>,
+    /// When time alone may change this assessment.
+    pub valid_until: Option<Time>,
+}
+
+/// An exit that is known in full and has not been reported yet.
+pub struct NewExit<'a> {
+    pub container: &'a ContainerView<'a>,
+    pub instance: &'a ContainerInstance,
+    pub end: ContainerEnd,
+}
+
+impl NewExit<'_> {
+    /// Whether it is this daemon's to count and to diagnose.
+    pub fn counts(&self) -> bool {
+        self.end.is_fresh && self.container.spec.kind != Kind::Ephemeral
+    }
+}
+
+impl<'a> Assessment<'a> {
+    pub const PORT_ANSWERS_WITHIN: Duration = ANSWER_WITHIN;
+
+    pub fn of(facts: &'a Facts, pod: &'a PodState, now: Time) -> Self {
+        static NO_METADATA: Metadata = Metadata::EMPTY;
+        let stop_in_progress = StopInProgress::of(pod, now);
+        let ports = traffic_ports(pod);
+        let mut port_checks = PortChecks::default();
+        let roles = Roles::of(pod, &ports, stop_in_progress, &mut port_checks, now);
+        let containers = views(facts, pod, &roles, stop_in_progress, now);
+        let mains_done = mains_done(pod, &containers);
+        let namespaces = facts.namespaces.as_ref();
+        let mut assessment = Self {
+            now,
+            config: &facts.config,
+            pod,
+            mode: facts.mode_of(pod),
+            namespace: namespaces
+                .map(|all| all.get(&pod.object.id.namespace).unwrap_or(&NO_METADATA)),
+            signals_seen_since: facts.signals_seen_since(),
+            stop: PodStop::of(pod, &containers, mains_done),
+            containers,
+            ports,
+            groups: roles.groups,
+            port_checks,
+            stop_in_progress,
+            mains_done,
+            disputed: Vec::new(),
+            valid_until: None,
+        };
+        assessment.weigh_exits();
+        assessment
+    }
+
+    fn weigh_exits(&mut self) {
+        let disputes = Disputes {
+            pod: self.pod,
+            containers: &self.containers,
+            ports: &self.ports,
+            stop: self.stop_in_progress,
+            signals_seen_since: self.signals_seen_since,
+            now: self.now,
+        };
+        let verdicts = self.containers.iter();
+        let verdicts: Vec<_> = verdicts
+            .map(|container| disputes.verdict(container, &mut self.port_checks))
+            .collect();
+        let mut reviews = Vec::from_iter(self.port_checks.timeout);
+        for (container, verdict) in self.containers.iter_mut().zip(verdicts) {
+            match verdict {
+                Verdict::Stands { review_at } => reviews.extend(review_at),
+                Verdict::Unconfirmed => container.end_is_in_doubt = true,
+                Verdict::Disputed { why } => {
+                    let instance = container.instance.map(|instance| instance.id.clone());
+                    self.disputed.extend(instance.map(|id| (id, why)));
+                }
+            }
+        }
+        self.valid_until = reviews.into_iter().min();
+    }
+
+    pub fn events_lost(&self) -> bool {
+        self.signals_seen_since.is_none()
+    }
+
+    /// Whether exitwatch has any reason to withdraw the pod, ever.
+    pub fn takes_traffic(&self) -> bool {
+        !self.ports.is_empty() || self.servers_are_annotated()
+    }
+
+    pub fn servers_are_annotated(&self) -> bool {
+        !self.pod.object.annotations.serving.is_empty()
+    }
+
+    /// The pod has stopped serving once every container of any one of these groups has.
+    pub fn serving_groups(&self) -> impl Iterator<Item = impl Iterator<Item = &ContainerView<'a>>> {
+        let groups = self.groups.iter();
+        groups.map(|group| group.iter().map(|at| &self.containers[*at]))
+    }
+
+    /// Every container that serves at least this surely.
+    pub fn servers(&self, least: Serving) -> impl Iterator<Item = &ContainerView<'a>> + Clone {
+        let all = self.containers.iter();
+        all.filter(move |container| container.claim.serving >= least)
+    }
+
+    /// The regular containers and native sidecars.
+    pub fn long_running(&self) -> impl Iterator<Item = &ContainerView<'a>> + Clone {
+        self.containers.iter().filter(|c| c.spec.kind.lasts())
+    }
+
+    pub fn with_role(&self, role: Role) -> impl Iterator<Item = &ContainerView<'a>> + Clone {
+        self.containers.iter().filter(move |c| c.role == role)
+    }
+
+    /// Whether the pod's traffic may reach this container through a listener on that port.
+    pub fn carries_traffic(&self, container: &ContainerView, port: u16) -> bool {
+        self.ports.iter().any(|known| known.tcp() == Some(port))
+            || (container.claim.through_other_port && is_unexplained(self.pod, container, port))
+    }
+
+    /// Whether the container has such a listener, on any address.
+    pub fn has_traffic_listener(&self, container: &ContainerView) -> bool {
+        let mut open = container.listeners().open();
+        open.any(|listener| self.carries_traffic(container, listener.port))
+    }
+
+    pub fn new_exits(&self) -> impl Iterator<Item = NewExit<'_>> {
+        self.containers.iter().flat_map(move |container| {
+            let unreported = container.instances.iter().filter(|i| !i.exit_reported);
+            unreported.filter_map(move |instance| {
+                let end = ContainerEnd::of(self.pod, container, instance, self.config.started)?;
+                end.is_settled.then_some(NewExit {
+                    container,
+                    instance,
+                    end,
+                })
+            })
+        })
+    }
+
+    /// Whose deadline it was, if the runtime killed the instance at one.
+    pub fn deadline(
+        &self,
+        container: &ContainerView,
+        instance: &ContainerInstance,
+        end: ContainerEnd,
+    ) -> Option<Deadline> {
+        (end.cause == Cause::Deadline)
+            .then(|| Deadline::of(self.pod, self.stop, container, instance, end.time.at))
+    }
+}
+
+fn views<'a>(
+    facts: &Facts,
+    pod: &'a PodState,
+    roles: &Roles,
+    stop: Option<StopInProgress>,
+    now: Time,
+) -> Vec<ContainerView<'a>> {
+    let containers = pod.containers.iter().zip(&roles.labels).zip(&roles.claims);
+    let mut views = Vec::with_capacity(pod.containers.len());
+    for ((state, role), claim) in containers {
+        let instance = state.current();
+        let end = instance.and_then(|i| ContainerEnd::of(pod, state, i, facts.config.started));
+        let may_be_replaced = instance.zip(end).is_some_and(|(dead, end)| {
+            // A successor's start may be among the lost events, if there has been time for one.
+            let start_missed = facts.events_lost()
+                && !pod.is_deleted()
+                && now.since(end.time.at) > QUICKEST_RESTART;
+            start_missed || facts.index.may_have_replaced(&pod.object, dead)
+        });
+        views.push(ContainerView {
+            state,
+            instance,
+            role: *role,
+            claim: *claim,
+            stop_signal: instance.and_then(|instance| pod.stop_signal_of(instance)),
+            stop_began: container_stop_began(pod, state, stop),
+            end,
+            end_is_in_doubt: may_be_replaced,
+        });
+    }
+    views
+}

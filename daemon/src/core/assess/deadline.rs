@@ -1,0 +1,80 @@
+//! Whose deadline a container was killed at.
+//!
+//! In an eviction, a node shutdown, a probe's kill or a restart of all containers, the kubelet
+//! chooses a grace period and publishes it nowhere. Only the time until its SIGKILL shows it.
+
+use std::time::Duration;
+
+use super::{
+    container_view::ContainerView,
+    stop::{PodStop, Start},
+    stop_in_progress::MINIMUM_GRACE,
+};
+use crate::{
+    core::facts::{ContainerInstance, PodState},
+    model::{ProbeGrace, Stop, Time},
+};
+
+/// The kubelet may have begun to count a moment before we saw the stop begin.
+const EARLY_BY: Duration = Duration::from_millis(500);
+/// A busy runtime kills this late.
+const LATE_BY: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Deadline {
+    /// The grace period that the pod or its deletion states.
+    Stated(Duration),
+    /// A deletion with no grace period.
+    Forced,
+    Probe(ProbeGrace),
+    /// One that the kubelet chose, as measured.
+    Kubelet(Duration),
+    /// The container's stop began unseen, so the stated one cannot be told from a shorter one.
+    Unknown,
+}
+
+impl Deadline {
+    pub(super) fn of(
+        pod: &PodState,
+        stop: Option<PodStop>,
+        container: &ContainerView,
+        instance: &ContainerInstance,
+        killed: Time,
+    ) -> Self {
+        let stated = pod.stated_grace();
+        if pod.is_deleted() && stated.is_zero() {
+            return Self::Forced;
+        }
+        let killed = instance.kill.map_or(killed, |sent| sent.at);
+        let signal = pod.stop_signal_of(instance).map(|sent| sent.at);
+        let known_stop = stop.filter(|stop| stop.start != Start::Estimated);
+        let began = signal.into_iter().chain(known_stop.map(|stop| stop.began));
+        let at_least = began.min().map_or(Duration::ZERO, |at| killed.since(at));
+        let is_exact = (signal.is_some() && container.is_signalled_at_once())
+            || (instance.kill.is_some() && stop.is_some_and(|stop| stop.start == Start::Seen));
+        let reached = |grace: Duration| at_least + EARLY_BY >= grace;
+        let matches =
+            |grace: Duration| reached(grace) && at_least <= grace.max(MINIMUM_GRACE) + LATE_BY;
+
+        let is_eviction_or_probe = stop.is_none_or(|stop| stop.how == Stop::Stopped);
+        let mut probes = container.spec.probe_grace.iter();
+        let probe = probes.find(|probe| is_eviction_or_probe && is_exact && matches(probe.grace));
+        match probe {
+            Some(probe) => Self::Probe(*probe),
+            None if reached(stated) => Self::Stated(stated),
+            None if is_exact => Self::Kubelet(at_least),
+            None if is_eviction_or_probe => Self::Unknown,
+            None => Self::Stated(stated),
+        }
+    }
+
+    /// The grace period that it shows the pod to have had.
+    pub fn grace(self) -> Option<Duration> {
+        match self {
+            Self::Stated(grace) | Self::Kubelet(grace) | Self::Probe(ProbeGrace { grace, .. }) => {
+                Some(grace)
+            }
+            Self::Forced | Self::Unknown => None,
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! Exits that the node reported or implied, and that other evidence contradicts.
+//!
+//! A process can leave its cgroup, and a daemon can follow the wrong one. So an exit stands only
+//! until the container's port answers, or the kubelet has had time to confirm it and has not.
+
+use std::time::Duration;
+
+use super::{
+    container_view::ContainerView, owners::Serving, port_checks::PortChecks,
+    stop_in_progress::StopInProgress,
+};
+use crate::{
+    core::facts::{Liveness, PodState, Port, PortAnswer},
+    model::Time,
+};
+
+/// The kubelet publishes an exit within seconds, unless it is stopping the pod.
+const KUBELET_CONFIRMS_WITHIN: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy)]
+pub enum Verdict {
+    /// The exit is evidence, until this time if there is one.
+    Stands {
+        review_at: Option<Time>,
+    },
+    /// A port check is on its way.
+    Unconfirmed,
+    Disputed {
+        why: &'static str,
+    },
+}
+
+const STANDS: Verdict = Verdict::Stands { review_at: None };
+const PORT_ANSWERS: &str = "the node does not show it, but its Service port accepts connections";
+const KUBELET_DISAGREES: &str =
+    "nothing is stopping the pod, and its status still shows the container running after 30 s";
+
+pub struct Disputes<'a> {
+    pub pod: &'a PodState,
+    pub containers: &'a [ContainerView<'a>],
+    pub ports: &'a [Port],
+    pub stop: Option<StopInProgress>,
+    pub signals_seen_since: Option<Time>,
+    pub now: Time,
+}
+
+impl Disputes<'_> {
+    pub fn verdict(&self, container: &ContainerView, checks: &mut PortChecks) -> Verdict {
+        let unpublished = container
+            .instance
+            .filter(|instance| instance.termination.is_none() && container.spec.status.running);
+        let Some(instance) = unpublished.filter(|_| !self.pod.is_past()) else {
+            return STANDS;
+        };
+        let standing = self.pod.object.conditions.standing.as_ref();
+        let is_named = standing.is_some_and(|standing| standing.exited.contains(&instance.id));
+        let takes_traffic = !self.ports.is_empty() || container.claim.serving == Serving::Certainly;
+        let serves = takes_traffic && container.claim.serving > Serving::No;
+        match instance.liveness {
+            _ if !serves && !is_named => STANDS,
+            Liveness::Missing { noticed } if serves => match self.answer(noticed, checks) {
+                None => Verdict::Unconfirmed,
+                Some(PortAnswer::Accepted) => Verdict::Disputed { why: PORT_ANSWERS },
+                Some(_) => self.kubelets_verdict(noticed, checks),
+            },
+            Liveness::Missing { noticed: at } | Liveness::Exited { at, .. } => {
+                self.kubelets_verdict(at, checks)
+            }
+            Liveness::Unseen | Liveness::Running | Liveness::Disputed => STANDS,
+        }
+    }
+
+    fn kubelets_verdict(&self, exited: Time, checks: &mut PortChecks) -> Verdict {
+        // Before 1.32 an eviction can outlast the pod's own grace period.
+        let is_being_stopped = |c: &ContainerView| c.is_running() && c.runtime_signal().is_some();
+        if self.pod.is_deleted() || self.containers.iter().any(is_being_stopped) {
+            return STANDS;
+        }
+        // The kubelet publishes nothing while the API server is away, or a stop may be going on.
+        let signalled = self
+            .containers
+            .iter()
+            .filter(|c| c.runtime_signal().is_some());
+        let silent_until = signalled
+            .filter_map(|c| c.ended_at())
+            .chain(self.pod.api_away_until);
+        let due = silent_until.fold(exited, Time::max) + KUBELET_CONFIRMS_WITHIN;
+        let due = self
+            .stop
+            .and_then(|stop| stop.until)
+            .map_or(due, |until| due.max(until));
+        if self.now < due {
+            let review_at = Some(due);
+            return Verdict::Stands { review_at };
+        }
+        // An eviction shows only in its signals. Where those may be unseen, the port has a say.
+        if !self.signals_were_seen(exited)
+            && matches!(self.answer(due, checks), None | Some(PortAnswer::Refused))
+        {
+            return STANDS;
+        }
+        Verdict::Disputed {
+            why: KUBELET_DISAGREES,
+        }
+    }
+
+    fn signals_were_seen(&self, exited: Time) -> bool {
+        let Some(since) = self.signals_seen_since else {
+            return false;
+        };
+        let stop_began_after = exited.before(self.pod.object.grace);
+        self.pod.long_running().all(|container| {
+            let first_seen = container.current().and_then(|current| current.first_seen);
+            container.listeners().are_followed()
+                && (stop_began_after > since || first_seen > Some(since))
+        })
+    }
+
+    /// What the Service ports that no running container accounts for say, taken together.
+    fn answer(&self, since: Time, checks: &mut PortChecks) -> Option<PortAnswer> {
+        let is_accounted_for = |port: u16| {
+            let mut running = self.pod.long_running().filter(|c| c.is_running());
+            self.pod.is_captured(port)
+                || running.any(|container| match container.listeners().are_followed() {
+                    true => container.listeners().open().any(|open| open.port == port),
+                    false => container.spec.ports.iter().any(|own| own.number == port),
+                })
+        };
+        let ports = self.ports.iter().filter_map(Port::tcp);
+        let answers: Vec<_> = ports
+            .filter(|port| !is_accounted_for(*port))
+            .map(|port| checks.require(self.pod, port, since, self.now))
+            .collect();
+        let has = |answer| answers.contains(&answer);
+        match () {
+            () if has(Some(PortAnswer::Accepted)) => Some(PortAnswer::Accepted),
+            () if has(None) => None,
+            () if answers.is_empty() || has(Some(PortAnswer::Silent)) => Some(PortAnswer::Silent),
+            () => Some(PortAnswer::Refused),
+        }
+    }
+}

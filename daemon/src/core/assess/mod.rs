@@ -1,0 +1,22 @@
+//! What the facts say of one pod at one moment. Nothing here changes any state.
+
+mod assessment;
+mod container_view;
+mod deadline;
+mod disputes;
+mod exits;
+mod owners;
+mod port_checks;
+mod roles;
+mod stop;
+mod stop_in_progress;
+mod traffic_ports;
+
+pub use self::{
+    assessment::{Assessment, NewExit},
+    container_view::ContainerView,
+    deadline::Deadline,
+    exits::ContainerEnd,
+    owners::Serving,
+    stop::{PodStop, Start},
+};

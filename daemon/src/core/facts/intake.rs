@@ -1,0 +1,148 @@
+//! The ways into the facts: an input from outside, or a conclusion of the step before.
+
+use super::{
+    probes::{Attempt, PortCheck},
+    store::{Facts, Touched},
+};
+use crate::{
+    core::messages::{Action, Input, Refusal},
+    model::{ContainerId, Pod, PodUid, Time, Verdict},
+};
+
+/// What a look at a pod settled or began, which later looks must take as given.
+#[derive(Debug)]
+pub enum Conclusion {
+    /// The instance's supposed exit is contradicted.
+    Disputed(ContainerId),
+    ExitReported(ContainerId),
+    /// The container at this position listens on a Service port.
+    Serves(usize),
+    ProbeSent(ContainerId),
+    PortCheckSent(u16),
+}
+
+impl Facts {
+    /// Takes in an input, and returns the pods that must be assessed again.
+    pub fn apply(&mut self, input: Input, now: Time, actions: &mut Vec<Action>) -> Touched {
+        match input {
+            Input::Node(report) => self.apply_from_node(report, now, actions),
+            Input::Pods(update) => self.apply_pods(update, now, actions),
+            Input::Services(update) => self.apply_services(update, actions),
+            Input::ServicesIndexed(services) => self.replace_services(services, actions),
+            Input::Namespaces(update) => self.apply_namespaces(update),
+            Input::Patched { pod, result } => {
+                self.apply_patch_reply(&pod, result, now, actions);
+                vec![pod]
+            }
+            Input::Probed { container, verdict } => {
+                Vec::from_iter(self.apply_probe_result(&container, verdict, now))
+            }
+            Input::PortChecked { pod, port, verdict } => {
+                let state = self.pods.get_mut(&pod);
+                if let Some(check) = state.and_then(|pod| pod.port_checks.get_mut(&port)) {
+                    check.end(&verdict, now);
+                }
+                vec![pod]
+            }
+            Input::Registered { pod, registrations } => {
+                if let Some(state) = self.pods.get_mut(&pod) {
+                    state.registrations = Some((registrations, now));
+                }
+                vec![pod]
+            }
+            Input::Wake => {
+                self.index.expire(now);
+                Touched::new()
+            }
+        }
+    }
+
+    fn apply_patch_reply(
+        &mut self,
+        uid: &PodUid,
+        result: Result<Box<Pod>, Refusal>,
+        now: Time,
+        actions: &mut Vec<Action>,
+    ) {
+        let Some(pod) = self.pods.get_mut(uid) else {
+            return;
+        };
+        match result {
+            // The reply is the pod as patched, so the watch's older versions are no revert.
+            Ok(patched) if patched.id.uid == *uid && pod.removed_at.is_none() => {
+                self.set_pod(*patched, true, now, actions);
+            }
+            Err(Refusal::Unavailable { retry_after }) => {
+                pod.api_away_until = Some(now + retry_after);
+            }
+            Ok(_) | Err(Refusal::Outdated | Refusal::Denied) => {}
+        }
+    }
+
+    fn apply_probe_result(
+        &mut self,
+        id: &ContainerId,
+        verdict: Verdict,
+        now: Time,
+    ) -> Option<PodUid> {
+        let uid = self.index.owner(id)?;
+        let mut containers = self.pods.get_mut(uid)?.containers.iter_mut();
+        let (probe, instance) = containers.find_map(|container| {
+            let instance = container.instances.iter_mut().find(|i| i.id == *id)?;
+            Some((container.spec.readiness.as_ref()?, instance))
+        })?;
+        instance.probes.end(verdict, probe.failure_threshold, now);
+        Some(uid.clone())
+    }
+
+    pub fn record(&mut self, uid: &PodUid, conclusions: Vec<Conclusion>, now: Time) {
+        let Some(pod) = self.pods.get_mut(uid) else {
+            return;
+        };
+        for conclusion in conclusions {
+            match conclusion {
+                Conclusion::Disputed(id) => {
+                    pod.instance_mut(&id).into_iter().for_each(|i| i.dispute());
+                }
+                Conclusion::ExitReported(id) => {
+                    let instance = pod.instance_mut(&id).into_iter();
+                    instance.for_each(|instance| instance.exit_reported = true);
+                }
+                Conclusion::Serves(position) => {
+                    let container = pod.containers.get_mut(position).into_iter();
+                    container.for_each(|container| container.has_served = true);
+                }
+                Conclusion::ProbeSent(id) => {
+                    let instance = pod.instance_mut(&id).into_iter();
+                    instance.for_each(|instance| instance.probes.begin(now));
+                }
+                Conclusion::PortCheckSent(port) => {
+                    let (began, ended) = (now, None);
+                    let latest = Attempt { began, ended };
+                    let answer = pod.port_checks.get(&port).and_then(|check| check.answer);
+                    pod.port_checks.insert(port, PortCheck { latest, answer });
+                }
+            }
+        }
+    }
+
+    /// Drops what no later look at the pod needs.
+    pub fn tidy(&mut self, uid: &PodUid) {
+        if let Some(pod) = self.pods.get_mut(uid) {
+            pod.forget_the_past(&mut self.index);
+        }
+    }
+
+    /// Drops a pod that nothing more can happen to.
+    pub fn retire(&mut self, uid: &PodUid) {
+        let Some(pod) = self.pods.remove(uid) else {
+            return;
+        };
+        pod.instances().for_each(|i| self.index.release(&i.id));
+        self.index.forget(pod.object.cgroup_uid());
+        if pod.removed_at.is_none() {
+            // A copy, since the original would keep a page of a large list in memory.
+            self.retired.insert(uid.to_string().as_str().into());
+        }
+    }
+}

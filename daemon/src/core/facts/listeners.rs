@@ -1,0 +1,106 @@
+//! The TCP listeners of one container instance, and the ports that it has closed.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::model::{Listener, Time};
+
+/// Bounds the memory of a server that opens and closes ports as it goes, as FTP does.
+const CLOSED_PORTS_KEPT: usize = 64;
+
+/// For an instance that has exited, they are as they were at its exit.
+#[derive(Debug, Default)]
+pub enum Listeners {
+    /// The source does not show them, and then it does not show signals either.
+    #[default]
+    Unseen,
+    Current(History),
+    /// The source has lost track of them since.
+    Stale(History),
+}
+
+#[derive(Debug, Default)]
+pub struct History {
+    open: BTreeSet<Listener>,
+    /// The ports that it listened on off loopback, and when it ceased to.
+    closed: BTreeMap<u16, Time>,
+    last_opened: Option<Time>,
+}
+
+impl Listeners {
+    pub(super) fn set(&mut self, at: Time, open: BTreeSet<Listener>) {
+        let mut history = self.take().unwrap_or_default();
+        for gone in history.open.difference(&open).filter(|old| !old.loopback) {
+            history.closed.insert(gone.port, at);
+        }
+        for new in open.difference(&history.open) {
+            history.last_opened = Some(at);
+            if !new.loopback {
+                history.closed.remove(&new.port);
+            }
+        }
+        while history.closed.len() > CLOSED_PORTS_KEPT {
+            // Ephemeral ports are the high ones.
+            history.closed.pop_last();
+        }
+        *self = Self::Current(History { open, ..history });
+    }
+
+    pub(super) fn mark_stale(&mut self) {
+        *self = self.take().map_or(Self::Unseen, Self::Stale);
+    }
+
+    fn take(&mut self) -> Option<History> {
+        match std::mem::take(self) {
+            Self::Unseen => None,
+            Self::Current(history) | Self::Stale(history) => Some(history),
+        }
+    }
+
+    fn history(&self) -> Option<&History> {
+        match self {
+            Self::Unseen => None,
+            Self::Current(history) | Self::Stale(history) => Some(history),
+        }
+    }
+
+    pub fn are_followed(&self) -> bool {
+        !matches!(self, Self::Unseen)
+    }
+
+    pub fn are_current(&self) -> bool {
+        matches!(self, Self::Current(_))
+    }
+
+    pub fn open(&self) -> impl Iterator<Item = Listener> + Clone {
+        self.history().into_iter().flat_map(|h| &h.open).copied()
+    }
+
+    /// Each port, with the time at which it was closed.
+    pub fn closed(&self) -> impl Iterator<Item = (u16, Time)> + Clone {
+        let closed = self.history().into_iter().flat_map(|h| &h.closed);
+        closed.map(|(port, at)| (*port, *at))
+    }
+
+    /// Whether the port is open on an address other than loopback.
+    pub fn listens_on(&self, port: u16) -> bool {
+        let loopback = false;
+        self.has(Listener { port, loopback })
+    }
+
+    pub fn listens_on_loopback(&self, port: u16) -> bool {
+        let loopback = true;
+        self.has(Listener { port, loopback })
+    }
+
+    fn has(&self, listener: Listener) -> bool {
+        self.history().is_some_and(|h| h.open.contains(&listener))
+    }
+
+    pub fn closed_at(&self, port: u16) -> Option<Time> {
+        self.history()?.closed.get(&port).copied()
+    }
+
+    pub fn last_opened(&self) -> Option<Time> {
+        self.history()?.last_opened
+    }
+}

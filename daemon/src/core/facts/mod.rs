@@ -1,0 +1,27 @@
+//! What is known about the node's pods. Only the methods of [`Facts`] change it.
+
+mod container;
+mod deletion;
+mod from_api;
+mod from_node;
+mod index;
+mod instance;
+mod intake;
+mod listeners;
+mod pod;
+mod ports;
+mod probes;
+mod store;
+
+pub use self::{
+    container::ContainerState,
+    deletion::{DeletionNews, WATCH_LAG},
+    instance::{
+        ContainerInstance, EndTime, Liveness, SIGKILL, SIGTERM, STATUS_PRECISION, SentSignal,
+    },
+    intake::Conclusion,
+    pod::PodState,
+    ports::Port,
+    probes::{DRAIN_SHOWS_WITHIN, FailureStreak, PortAnswer},
+    store::Facts,
+};

@@ -1,0 +1,75 @@
+//! All the facts of one node.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::Arc,
+};
+
+use super::{index::ContainerIndex, pod::PodState};
+use crate::{
+    core::config::Config,
+    model::{Metadata, Mode, PodUid, ServiceIndex, Time},
+};
+
+/// The pods that an input may have changed something for.
+pub type Touched = Vec<PodUid>;
+
+pub struct Facts {
+    pub config: Config,
+    pub pods: BTreeMap<PodUid, Box<PodState>>,
+    /// Finished pods that have been reported on. Only their UIDs are kept, so none is counted twice.
+    pub(super) retired: HashSet<PodUid>,
+    pub index: ContainerIndex,
+    pub(super) services: Box<ServiceIndex>,
+    /// Only those with a label or an annotation that matters; `None` until they are listed.
+    pub namespaces: Option<HashMap<Arc<str>, Metadata>>,
+    pub(super) coverage: Coverage,
+}
+
+/// How complete the node's reports are.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Coverage {
+    /// No inventory has come yet, so what happened before the start is unknown.
+    Starting,
+    /// Kernel events were lost, and no inventory has made up for them yet.
+    EventsLost,
+    /// No signal has gone unseen since then.
+    CompleteSince(Time),
+}
+
+impl Facts {
+    pub fn new(config: Config) -> Self {
+        Self {
+            config,
+            pods: BTreeMap::new(),
+            retired: HashSet::new(),
+            index: ContainerIndex::default(),
+            services: Box::default(),
+            namespaces: None,
+            coverage: Coverage::Starting,
+        }
+    }
+
+    pub fn events_lost(&self) -> bool {
+        self.coverage == Coverage::EventsLost
+    }
+
+    /// Since when every signal to a followed container has been seen; `None` while events are lost.
+    pub fn signals_seen_since(&self) -> Option<Time> {
+        match self.coverage {
+            Coverage::Starting => Some(self.config.started),
+            Coverage::EventsLost => None,
+            Coverage::CompleteSince(at) => Some(at),
+        }
+    }
+
+    pub fn mode_of(&self, pod: &PodState) -> Mode {
+        let namespace = &pod.object.id.namespace;
+        pod.own_mode().max(self.config.mode_in(namespace))
+    }
+
+    pub(super) fn pods_where(&self, chosen: impl Fn(&PodState) -> bool) -> Touched {
+        let pods = self.pods.iter().filter(|(_, pod)| chosen(pod));
+        pods.map(|(uid, _)| uid.clone()).collect()
+    }
+}

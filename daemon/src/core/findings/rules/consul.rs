@@ -1,0 +1,32 @@
+//! A pod that has stopped and that Consul still lists.
+
+use crate::{
+    core::{
+        assess::Assessment,
+        findings::finding::{Finding, Fix},
+        wording::{listed, spoken},
+    },
+    model::Reason,
+};
+
+pub fn stale_registration(pod: &Assessment) -> Vec<Finding> {
+    let answer = pod.pod.registrations.as_ref();
+    let answer = answer.filter(|(stale, _)| !stale.is_empty());
+    let last_exit = || pod.long_running().filter_map(|c| c.ended_at()).max();
+    let finding = answer.and_then(|(stale, asked)| {
+        let instances = stale
+            .iter()
+            .map(|found| format!("instance {:?} of service {:?}", found.id, found.service));
+        let what = format!(
+            "Consul still lists {}, {} after the pod's last container exited",
+            listed(instances),
+            spoken(asked.since(last_exit()?)),
+        );
+        let fix = Fix::AdviceAndCommands(
+            "deregister only once whatever registers the pod has stopped".into(),
+            stale.iter().map(|found| found.removal.clone()).collect(),
+        );
+        Some(Finding::about_pod(Reason::StaleRegistration, what, fix))
+    });
+    Vec::from_iter(finding)
+}

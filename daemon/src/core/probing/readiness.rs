@@ -1,0 +1,93 @@
+//! When a serving container's readiness probe is run.
+
+use std::time::Duration;
+
+use crate::{
+    core::{
+        assess::{Assessment, ContainerView, Serving},
+        facts::{Conclusion, ContainerInstance, DRAIN_SHOWS_WITHIN},
+        messages::Action,
+        output::Output,
+    },
+    model::{Mode, ProbeTarget, Time, Trigger},
+};
+
+/// Between the attempts that confirm a failure.
+const CONFIRM_EVERY: Duration = Duration::from_millis(200);
+/// Between the probes of a stopping pod otherwise.
+const WATCH_EVERY: Duration = Duration::from_secs(1);
+/// Attempts at the first pass in a pod that is not stopping, each after twice the wait.
+const FIRST_PASS_ATTEMPTS: u32 = 6;
+
+/// Starts the probes that are due. `withdrawn_by` is the trigger of a withdrawal in progress.
+pub fn run_readiness_probes(
+    pod: &Assessment,
+    withdrawn_by: Option<Trigger>,
+    out: &mut Output,
+) -> Vec<Conclusion> {
+    // In a pod of one container, an exit leaves nothing to probe.
+    let is_useful = pod.config.allows(Trigger::Probe)
+        && pod.mode != Mode::Ignore
+        && pod.takes_traffic()
+        && pod.long_running().count() > 1
+        && pod.pod.removed_at.is_none()
+        && (pod.pod.object.is_ready() || withdrawn_by == Some(Trigger::Probe));
+    let Some(&ip) = pod.pod.object.ips.first().filter(|_| is_useful) else {
+        return Vec::new();
+    };
+
+    let mut sent = Vec::new();
+    for container in pod.servers(Serving::Possibly) {
+        // Where signals cannot be seen, a drain cannot be told from a failure.
+        let instance = container.alive().filter(|i| i.listeners.are_followed());
+        let (Some(instance), Some(probe)) = (instance, &container.spec.readiness) else {
+            continue;
+        };
+        match next_probe(pod, container, instance) {
+            Some(due) if due > pod.now => out.wake_at(due),
+            Some(_) => {
+                let target = ProbeTarget {
+                    ip,
+                    port: probe.port,
+                    timeout: probe.timeout,
+                    method: probe.method.clone(),
+                };
+                let container = instance.id.clone();
+                out.push(Action::Probe { container, target });
+                sent.push(Conclusion::ProbeSent(instance.id.clone()));
+            }
+            None => {}
+        }
+    }
+    sent
+}
+
+fn next_probe(
+    pod: &Assessment,
+    container: &ContainerView,
+    instance: &ContainerInstance,
+) -> Option<Time> {
+    let history = &instance.probes;
+    let Some(latest) = history.latest else {
+        return Some(pod.now);
+    };
+    let ended = latest.ended?;
+    if pod.stop_in_progress.is_none() {
+        let again = history.last_pass.is_none() && history.attempts < FIRST_PASS_ATTEMPTS;
+        return again.then(|| ended + Duration::from_secs(1 << history.attempts) / 2);
+    }
+    let exits = pod.long_running().filter_map(|other| other.ended_at());
+    let is_confirming = history.failures.as_ref().is_some_and(|streak| {
+        streak.confirmed.is_none() && exits.clone().any(|exit| exit <= streak.first_ended)
+    });
+    let pause = if is_confirming {
+        CONFIRM_EVERY
+    } else {
+        WATCH_EVERY
+    };
+    let drain_shows = container
+        .stop_signal
+        .map(|sent| sent.at + DRAIN_SHOWS_WITHIN);
+    let news = exits.chain(drain_shows).filter(|at| *at > latest.began);
+    news.chain([ended + pause]).min()
+}

@@ -1,0 +1,14 @@
+//! What the world is told: Events, samples and the timeline, all rendered from data.
+
+mod consul;
+mod note;
+mod partial;
+mod pod_report;
+mod rate_limit;
+mod timeline;
+mod withdrawals;
+
+pub use self::{
+    pod_report::{PodReport, Step},
+    rate_limit::RateLimit,
+};

@@ -1,0 +1,206 @@
+//! All that is reported about one pod, from its first exit to the end of its shutdown.
+
+use std::time::Duration;
+
+use super::{
+    consul,
+    note::{notice, render},
+    rate_limit::RateLimit,
+    timeline::{Grace, summary, timeline},
+    withdrawals::WithdrawalReport,
+};
+use crate::{
+    core::{
+        assess::{Assessment, ContainerEnd, ContainerView, NewExit, PodStop, Serving, Start},
+        facts::{Conclusion, Facts},
+        findings::Finding,
+        messages::{Action, Notice},
+        output::Output,
+        withdrawal::Transition,
+    },
+    model::{Mode, Reason, Role, Sample, Stop, Time},
+};
+
+/// How long past its grace period the containers of a pod that left the API are waited for.
+const STRAGGLERS_FOR: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub struct PodReport {
+    withdrawals: WithdrawalReport,
+    shutdown: ShutdownReport,
+}
+
+#[derive(Default, PartialEq)]
+enum ShutdownReport {
+    #[default]
+    NotYet,
+    /// It is published, and Consul is to be asked about the pod at this time.
+    ConsulDue(Time),
+    ConsulAsked,
+    Done,
+}
+
+/// What the other parts of the core made of one assessment.
+pub struct Step<'a> {
+    pub transitions: Vec<Transition>,
+    /// A withdrawal is in progress, or was observed.
+    pub is_withdrawing: bool,
+    /// A patch is on its way, and the timeline waits for its reply.
+    pub is_writing: bool,
+    pub new_findings: Vec<Finding>,
+    pub all_findings: &'a [Finding],
+}
+
+impl PodReport {
+    pub fn step(
+        &mut self,
+        facts: &Facts,
+        pod: &Assessment,
+        step: Step,
+        rate_limit: &mut RateLimit,
+        out: &mut Output,
+    ) -> Vec<Conclusion> {
+        for transition in step.transitions {
+            self.withdrawals.add(transition, pod, out);
+        }
+        if !step.is_withdrawing {
+            self.withdrawals.note_partial_loss(pod, out);
+        }
+        for finding in step.new_findings {
+            report_finding(finding, pod, rate_limit, out);
+        }
+        let exits = pod.new_exits().map(|exit| report_exit(&exit, pod, out));
+        let conclusions = exits.chain(lasting_roles(pod)).collect();
+
+        if self.shutdown == ShutdownReport::NotYet
+            && !step.is_writing
+            && let Some((stop, last)) = pod.stop.zip(last_exit(pod))
+        {
+            self.report_shutdown(pod, stop, last, step.all_findings, out);
+        }
+        match self.shutdown {
+            ShutdownReport::ConsulDue(at) if at > pod.now => out.wake_at(at),
+            ShutdownReport::ConsulDue(_) => {
+                out.push(consul::question(facts, pod.pod));
+                self.shutdown = ShutdownReport::ConsulAsked;
+            }
+            ShutdownReport::ConsulAsked if pod.pod.registrations.is_some() => {
+                self.shutdown = ShutdownReport::Done;
+            }
+            _ => {}
+        }
+        conclusions
+    }
+
+    fn report_shutdown(
+        &mut self,
+        pod: &Assessment,
+        stop: PodStop,
+        last: ContainerEnd,
+        findings: &[Finding],
+        out: &mut Output,
+    ) {
+        self.shutdown = ShutdownReport::Done;
+        if !last.is_fresh || pod.mode == Mode::Ignore {
+            return;
+        }
+        if let Some(delay) = pod.config.consul_delay {
+            self.shutdown = ShutdownReport::ConsulDue(last.time.at + delay);
+        }
+        let (took, grace) = (last.time.at.since(stop.began), Grace::of(pod, stop));
+        let was_timed = stop.start != Start::Estimated && !took.is_zero();
+        if was_timed && stop.how != Stop::Finished && !pod.pod.stated_grace().is_zero() {
+            out.count(Sample::Shutdown {
+                workload: pod.pod.object.workload(),
+                took,
+                grace: grace.known().unwrap_or_default(),
+            });
+        }
+        if pod.with_role(Role::Sidecar).next().is_some() || !findings.is_empty() {
+            let timeline = timeline(pod, stop, grace, self.withdrawals.latest, findings);
+            let text = summary(pod, &timeline, took, grace);
+            out.push(Action::Publish(Notice {
+                timeline: Some(Box::new(timeline)),
+                ..notice(pod.pod, Reason::ShutdownSummary, None, &text)
+            }));
+        }
+    }
+
+    /// From when nothing more is to be reported about the pod, if that is in sight.
+    pub fn complete_at(&self, pod: &Assessment) -> Option<Time> {
+        let state = pod.pod;
+        if matches!(
+            self.shutdown,
+            ShutdownReport::ConsulDue(_) | ShutdownReport::ConsulAsked
+        ) {
+            return None;
+        }
+        let Some(removed_at) = state.removed_at else {
+            // A static pod's mirror may see its containers start again.
+            let has_finished = state.object.finished && state.object.mirror_of.is_none();
+            let all_reported = pod
+                .containers
+                .iter()
+                .all(|c| c.instance.is_none() || c.end.is_some_and(|end| end.is_settled));
+            return (has_finished && all_reported).then_some(pod.now);
+        };
+        Some(
+            match state.instances().any(|instance| instance.is_alive()) {
+                true => removed_at + state.stated_grace().max(state.object.grace) + STRAGGLERS_FOR,
+                false => pod.now,
+            },
+        )
+    }
+}
+
+/// The last exit of a pod that will not run again, once every exit is known in full.
+fn last_exit(pod: &Assessment) -> Option<ContainerEnd> {
+    let is_over = |container: &ContainerView| match container.end {
+        Some(end) => end.is_settled,
+        // Nothing more will be heard of a hidden container whose pod has left the API.
+        None => {
+            container.instance.is_none()
+                || (pod.pod.removed_at.is_some() && container.alive().is_none())
+        }
+    };
+    let is_final = pod.pod.is_deleted() || pod.pod.is_past();
+    (is_final && pod.long_running().all(is_over)).then_some(())?;
+    let ends = pod.long_running().filter_map(|container| container.end);
+    ends.max_by_key(|end| end.time.at)
+}
+
+fn report_finding(finding: Finding, pod: &Assessment, limit: &mut RateLimit, out: &mut Output) {
+    let (object, reason) = (&pod.pod.object, finding.reason);
+    if limit.admits(object, &finding.subject, reason, pod.now) {
+        let text = render(&finding);
+        let notice = notice(pod.pod, reason, finding.container, &text);
+        out.push(Action::Publish(notice));
+    }
+    out.count(Sample::Finding {
+        workload: object.workload(),
+        container: finding.subject,
+        reason,
+    });
+}
+
+fn report_exit(exit: &NewExit, pod: &Assessment, out: &mut Output) -> Conclusion {
+    if exit.counts() && pod.mode != Mode::Ignore {
+        out.count(Sample::Exit {
+            workload: pod.pod.object.workload(),
+            container: exit.container.spec.name.clone(),
+            role: exit.container.role,
+            exit_code: exit.end.code,
+            cause: exit.end.cause,
+        });
+    }
+    Conclusion::ExitReported(exit.instance.id.clone())
+}
+
+/// A container that was seen serving keeps the label `main`, so that its series stays the same.
+fn lasting_roles(pod: &Assessment) -> impl Iterator<Item = Conclusion> {
+    let containers = pod.containers.iter().enumerate();
+    containers
+        .filter(|(_, c)| !c.has_served && c.role == Role::Main)
+        .filter(|(_, c)| c.claim.serving >= Serving::Probably && pod.has_traffic_listener(c))
+        .map(|(position, _)| Conclusion::Serves(position))
+}

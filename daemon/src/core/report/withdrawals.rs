@@ -1,0 +1,116 @@
+//! Counts and announces what happens to one pod's withdrawals.
+
+use super::{
+    note::{notice, render},
+    partial::partially_serving,
+};
+use crate::{
+    core::{
+        assess::Assessment,
+        messages::{Action, Case, Notice},
+        output::Output,
+        withdrawal::Transition,
+        wording::spoken,
+    },
+    model::{Mode, Outcome, Reason, Sample, Time, Trigger},
+};
+
+#[derive(Clone, Copy)]
+pub struct LatestWithdrawal {
+    pub at: Time,
+    pub trigger: Trigger,
+    /// False in observe mode.
+    pub applied: bool,
+}
+
+#[derive(Default)]
+pub struct WithdrawalReport {
+    pub latest: Option<LatestWithdrawal>,
+    /// A pod gets one Event for each of these reasons.
+    announced: Vec<Reason>,
+}
+
+impl WithdrawalReport {
+    pub fn add(&mut self, transition: Transition, pod: &Assessment, out: &mut Output) {
+        let counted = |trigger, result| Sample::Withdrawal {
+            workload: pod.pod.object.workload(),
+            trigger,
+            result,
+        };
+        match transition {
+            Transition::Took { case, outcome } => {
+                out.count(counted(case.trigger, outcome));
+                self.add_withdrawal(case, outcome == Outcome::Applied, pod, out);
+            }
+            Transition::Missed { trigger, outcome } => out.count(counted(trigger, outcome)),
+            Transition::Reverted => out.count(Sample::Revert),
+            Transition::KubeletCaughtUp { after } => {
+                out.count(Sample::ReadyAvoided { took: after });
+            }
+            Transition::Adopted { trigger } => {
+                let standing = pod.pod.object.conditions.standing.as_ref();
+                let since = standing.and_then(|standing| standing.since);
+                self.latest = Some(LatestWithdrawal {
+                    at: since.map_or(pod.now, |since| since.min(pod.now)),
+                    trigger,
+                    applied: true,
+                });
+            }
+        }
+    }
+
+    fn add_withdrawal(&mut self, case: Case, applied: bool, pod: &Assessment, out: &mut Output) {
+        let (at, trigger, took) = (pod.now, case.trigger, pod.now.since(case.at));
+        self.latest = Some(LatestWithdrawal {
+            at,
+            trigger,
+            applied,
+        });
+        let reason = match applied {
+            true => Reason::EndpointWithdrawn,
+            false => Reason::WouldWithdraw,
+        };
+        if applied {
+            out.count(Sample::WithdrawalTime { trigger, took });
+        }
+        let (took, is_terminating) = (spoken(took), pod.pod.is_deleted());
+        let what = match (applied, is_terminating) {
+            (true, false) => format!("Removed from its Services in {took}"),
+            (true, true) => format!("Marked as not serving in {took}"),
+            (false, false) => {
+                "Observe mode: this pod would have been removed from its Services".into()
+            }
+            (false, true) => "Observe mode: this pod would have been marked as not serving".into(),
+        };
+        let mut text = format!("{what} (trigger: {trigger}): {}.", case.evidence);
+        if is_terminating {
+            text += " It was already terminating, so that matters only if its Service has no ready endpoint, or to clients that go by `serving`.";
+        }
+        self.announce(notice(pod.pod, reason, Some(case.container), &text), out);
+    }
+
+    /// For a pod that has no case against it.
+    pub fn note_partial_loss(&mut self, pod: &Assessment, out: &mut Output) {
+        let reason = Reason::PartiallyServing;
+        if pod.mode == Mode::Ignore || pod.pod.is_past() || self.announced.contains(&reason) {
+            return;
+        }
+        let Some(finding) = partially_serving(pod) else {
+            return;
+        };
+        match finding.due {
+            Some(due) if due > pod.now => out.wake_at(due),
+            _ => {
+                let text = render(&finding);
+                self.announce(notice(pod.pod, reason, finding.container, &text), out);
+            }
+        }
+    }
+
+    fn announce(&mut self, notice: Notice, out: &mut Output) {
+        if !self.announced.contains(&notice.reason) {
+            self.announced.push(notice.reason);
+            out.push(Action::Publish(notice));
+        }
+    }
+}

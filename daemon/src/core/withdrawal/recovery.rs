@@ -1,0 +1,49 @@
+//! When a withdrawal no longer holds good. Mere doubt is not enough: the lease sees to that.
+
+use super::state::Basis;
+use crate::{
+    core::{
+        assess::{Assessment, ContainerView, Serving},
+        facts::Liveness,
+    },
+    model::Trigger,
+};
+
+/// Whether a container that the withdrawal rests on was restarted, or has not exited after all.
+pub fn is_outdated(basis: &Basis, pod: &Assessment) -> bool {
+    basis.witnesses.iter().any(|id| {
+        let mut current = pod.containers.iter().filter_map(|c| c.instance);
+        current
+            .find(|instance| instance.id == *id)
+            .is_none_or(|instance| {
+                (basis.trigger == Trigger::Exit && instance.is_alive())
+                    || (instance.liveness == Liveness::Disputed && !instance.has_ended())
+            })
+    })
+}
+
+/// Whether a pod against which there is no case now has a container that may serve.
+pub fn may_serve_again(basis: &Basis, pod: &Assessment) -> bool {
+    let may_serve = |container: &ContainerView| {
+        let Some(instance) = container.alive() else {
+            return false;
+        };
+        match &container.spec.readiness {
+            Some(probe) if basis.trigger == Trigger::Probe && pod.stop_in_progress.is_some() => {
+                instance.probes.passes_in_a_row >= probe.success_threshold
+            }
+            _ if container.claim.unseen => true,
+            _ => {
+                !pod.events_lost()
+                    && instance.listeners.are_current()
+                    && pod.has_traffic_listener(container)
+            }
+        }
+    };
+    // An answer that is on its way may show that a possible server is none.
+    let least = match pod.port_checks.pending {
+        true => Serving::Certainly,
+        false => Serving::Possibly,
+    };
+    pod.servers(least).any(may_serve)
+}

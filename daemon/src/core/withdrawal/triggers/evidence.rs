@@ -1,0 +1,27 @@
+//! One container's part in the case for a withdrawal.
+
+use crate::{
+    core::assess::{Assessment, ContainerView},
+    model::{Time, Trigger},
+};
+
+pub struct ContainerEvidence<'a> {
+    pub container: &'a ContainerView<'a>,
+    pub trigger: Trigger,
+    /// When it became evidence, which may be still to come.
+    pub at: Time,
+    pub words: String,
+}
+
+/// The evidence against the first serving group in which every container has some. At least one
+/// piece must be of this trigger's own kind.
+pub fn against_a_group<'a>(
+    pod: &'a Assessment,
+    trigger: Trigger,
+    against: impl Fn(&'a ContainerView) -> Option<ContainerEvidence<'a>>,
+) -> Option<Vec<ContainerEvidence<'a>>> {
+    let groups = pod.serving_groups();
+    groups
+        .filter_map(|group| group.map(&against).collect::<Option<Vec<_>>>())
+        .find(|found| found.iter().any(|evidence| evidence.trigger == trigger))
+}

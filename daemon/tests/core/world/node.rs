@@ -1,0 +1,182 @@
+//! The node: what happens to the containers, what the kernel says of it, and who answers a port.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use exitwatch::{core::Input, model::*};
+
+use super::World;
+use crate::truth::{Container, NEIGHBOUR, SANDBOX, UID};
+
+pub fn on_port(port: u16) -> Listener {
+    let loopback = false;
+    Listener { port, loopback }
+}
+
+pub fn on_loopback(port: u16) -> Listener {
+    let loopback = true;
+    Listener { port, loopback }
+}
+
+impl World {
+    fn tell(&mut self, pod: &str, container: &str, change: Change) {
+        self.now = self.now + Duration::from_micros(211);
+        let change = match change {
+            Change::Exited(_) if self.exits_only => Change::Exited(Ending::Unknown),
+            _ if self.exits_only => return,
+            change => change,
+        };
+        self.from_node
+            .extend((!self.hidden).then(|| NodeInput::Container {
+                at: self.now,
+                pod: pod.into(),
+                container: container.into(),
+                change,
+            }));
+    }
+
+    fn report(&mut self, index: usize, change: Change) {
+        let instance = self.containers[index].latest();
+        if !instance.is_lost_to_node {
+            let id = instance.id.clone();
+            self.tell(UID, &id, change);
+        }
+    }
+
+    pub(super) fn start_sandbox(&mut self) {
+        self.has_sandbox = true;
+        self.tell(UID, SANDBOX, Change::Started);
+    }
+
+    pub(super) fn end_sandbox(&mut self) {
+        if std::mem::take(&mut self.has_sandbox) {
+            self.tell(UID, SANDBOX, Change::Exited(Ending::Signal(9)));
+        }
+    }
+
+    pub fn start(&mut self, index: usize) {
+        self.containers[index].start();
+        self.report(index, Change::Started);
+        self.listen(index, true);
+    }
+
+    /// Opens or closes the ports of its plan.
+    pub fn listen(&mut self, index: usize, open: bool) {
+        let ports = self.containers[index].plan.listens.clone();
+        if !ports.is_empty() {
+            self.listen_on(index, ports.into_iter().filter(|_| open).map(on_port));
+        }
+    }
+
+    pub fn listen_on(&mut self, index: usize, listeners: impl IntoIterator<Item = Listener>) {
+        let now = self.now;
+        let instance = self.containers[index].latest();
+        let open = BTreeSet::from_iter(listeners);
+        if !open.is_empty() {
+            (instance.closed_at, instance.probes_failed) = (None, 0);
+        } else if !instance.open.is_empty() {
+            (instance.closed_at, instance.ever_closed) = (Some(now), true);
+        }
+        instance.open = open.clone();
+        self.report(index, Change::Listening(open));
+    }
+
+    pub fn signal(&mut self, index: usize, signal: Signal) {
+        let instance = self.containers[index].latest();
+        instance.signalled |= signal.number != 1;
+        instance.hung_up |= signal.number == 1;
+        self.report(index, Change::Signalled(signal));
+    }
+
+    pub fn exit(&mut self, index: usize, ending: Ending) {
+        self.containers[index].latest().ended = Some((ending, self.now));
+        self.report(index, Change::Exited(ending));
+    }
+
+    /// The runtime's SIGKILL at a deadline.
+    pub fn kill(&mut self, index: usize) {
+        self.signal(index, super::SIGKILL);
+        self.exit(index, Ending::Signal(9));
+    }
+
+    /// Its process leaves its cgroup, so that the node no longer shows it.
+    pub fn escape(&mut self, index: usize) {
+        self.containers[index].latest().is_lost_to_node = true;
+    }
+
+    /// The node had followed the wrong process, and reports that one's exit.
+    pub fn misreport_exit(&mut self, index: usize) {
+        self.report(index, Change::Exited(Ending::Code(0)));
+        self.escape(index);
+    }
+
+    /// The other replica opens or closes the Service's port.
+    pub fn neighbour_listens(&mut self, open: bool) {
+        if self.neighbour.replace(open).is_none() {
+            self.tell(NEIGHBOUR, NEIGHBOUR, Change::Started);
+            self.relist();
+        }
+        let listeners = open.then(|| on_port(8080)).into_iter().collect();
+        self.tell(NEIGHBOUR, NEIGHBOUR, Change::Listening(listeners));
+    }
+
+    pub fn scan(&mut self) {
+        self.wants_scan = false;
+        self.now = self.now + Duration::from_micros(100);
+        let present = |pod: &str, id: &str, listeners| Present {
+            pod: pod.into(),
+            container: id.into(),
+            listeners: (!self.exits_only).then_some(listeners),
+        };
+        let instances = self.containers.iter().flat_map(|c| &c.instances);
+        let shown = instances.filter(|i| i.ended.is_none() && !i.is_lost_to_node);
+        let neighbours_port = |open: bool| open.then(|| on_port(8080)).into_iter().collect();
+        let containers = shown
+            .map(|instance| present(UID, &instance.id, instance.open.clone()))
+            .chain(
+                self.has_sandbox
+                    .then(|| present(UID, SANDBOX, BTreeSet::new())),
+            )
+            .chain(
+                self.neighbour
+                    .map(|open| present(NEIGHBOUR, NEIGHBOUR, neighbours_port(open))),
+            )
+            .filter(|_| !self.hidden)
+            .collect();
+        let began = self.now;
+        let inventory = Inventory { began, containers };
+        self.from_node.push_back(NodeInput::Inventory(inventory));
+    }
+
+    pub fn answer_probe(&mut self) {
+        let Some(id) = self.probes.pop_front() else {
+            return;
+        };
+        let owns = |c: &&mut Container| c.instances.iter().any(|i| id == i.id.as_str().into());
+        let container = self.containers.iter_mut().find(owns).unwrap();
+        let passes =
+            container.healthy && container.is_alive() && !container.latest().open.is_empty();
+        let failed = &mut container.latest().probes_failed;
+        *failed = if passes { 0 } else { *failed + 1 };
+        let verdict = match passes {
+            true => Verdict::Pass,
+            false => Verdict::Fail("status 503".into()),
+        };
+        let container = id;
+        self.feed(Input::Probed { container, verdict });
+    }
+
+    pub fn answer_port_check(&mut self) {
+        let Some(port) = self.port_checks.pop_front() else {
+            return;
+        };
+        let redirect = self.redirect.filter(|(from, _)| *from == port);
+        let listener = on_port(redirect.map_or(port, |(_, to)| to));
+        let mut instances = self.containers.iter().flat_map(|c| &c.instances);
+        let verdict = match instances.any(|i| i.ended.is_none() && i.open.contains(&listener)) {
+            true => Verdict::Pass,
+            false => Verdict::Fail("connection refused".into()),
+        };
+        let pod = UID.into();
+        self.feed(Input::PortChecked { pod, port, verdict });
+    }
+}

@@ -1,0 +1,112 @@
+//! What the core has been seen to do.
+
+use exitwatch::{
+    core::{Action, Notice, Patch, StatusChange},
+    model::*,
+};
+
+use super::World;
+use crate::truth::holds;
+
+impl World {
+    pub fn is_ready(&self) -> bool {
+        holds(&self.stored, "Ready").is_some()
+    }
+
+    /// The reason of our condition, if it is True.
+    pub fn withdrawn(&self) -> Option<&str> {
+        holds(&self.stored, WITHDRAWN)?["reason"].as_str()
+    }
+
+    pub fn withdrawals_sent(&self) -> usize {
+        let withdraws = |action: &&Action| {
+            matches!(
+                action,
+                Action::Patch(Patch {
+                    change: StatusChange::Withdraw(_),
+                    ..
+                })
+            )
+        };
+        self.actions.iter().filter(withdraws).count()
+    }
+
+    pub fn samples(&self) -> impl DoubleEndedIterator<Item = &Sample> {
+        self.actions.iter().filter_map(|action| {
+            if let Action::Count(sample) = action {
+                Some(sample)
+            } else {
+                None
+            }
+        })
+    }
+
+    pub fn notices(&self, reason: Reason) -> Vec<&Notice> {
+        let all = self.actions.iter().filter_map(|action| {
+            if let Action::Publish(n) = action {
+                Some(n)
+            } else {
+                None
+            }
+        });
+        all.filter(|notice| notice.reason == reason).collect()
+    }
+
+    pub fn outcomes(&self) -> Vec<Outcome> {
+        let outcome = |sample: &Sample| {
+            if let Sample::Withdrawal { result, .. } = sample {
+                Some(*result)
+            } else {
+                None
+            }
+        };
+        self.samples().filter_map(outcome).collect()
+    }
+
+    /// Each counted exit, as `CONTAINER ROLE CODE CAUSE`.
+    pub fn exits(&self) -> Vec<String> {
+        let line = |sample: &Sample| match sample {
+            Sample::Exit {
+                container,
+                role,
+                exit_code,
+                cause,
+                ..
+            } => Some(format!(
+                "{container} {role} {} {cause}",
+                exit_code.unwrap_or(-1)
+            )),
+            _ => None,
+        };
+        self.samples().filter_map(line).collect()
+    }
+
+    /// The reason of each finding that was counted.
+    pub fn findings(&self) -> Vec<Reason> {
+        let reason = |sample: &Sample| match sample {
+            Sample::Finding { reason, .. } => Some(*reason),
+            _ => None,
+        };
+        self.samples().filter_map(reason).collect()
+    }
+
+    /// The note of the one Event with that reason.
+    #[track_caller]
+    pub fn note(&self, reason: Reason) -> &str {
+        match self.notices(reason)[..] {
+            [only] => &only.note,
+            ref all => panic!("{reason}: {all:?}, among {:?}", self.findings()),
+        }
+    }
+
+    #[track_caller]
+    pub fn timeline(&self) -> &Timeline {
+        let summaries = self.notices(Reason::ShutdownSummary);
+        summaries
+            .first()
+            .expect("a summary")
+            .timeline
+            .as_ref()
+            .unwrap()
+    }
+}
