@@ -65,7 +65,7 @@ pub fn measure(count: usize) -> Results {
 }
 
 /// Replicas that have had their stop signal, so that none restarts.
-fn deleted(node: &Lease, count: usize) -> Vec<Pod> {
+pub fn deleted(node: &Lease, count: usize) -> Vec<Pod> {
     let manifest = pod("web")
         .with(app().on_stop("stay"))
         .with(side())

@@ -122,7 +122,7 @@ pub fn memory(count: usize) -> Results {
 }
 
 /// Labelled as a chart labels them, and headless, which spares kube-proxy and not the daemon.
-fn create_services(node: &Lease, indices: Range<usize>) {
+pub fn create_services(node: &Lease, indices: Range<usize>) {
     let path = format!("/api/v1/namespaces/{}/services", node.name);
     let create = async |index| {
         let name = format!("service-{index}");

@@ -7,6 +7,7 @@ mod eviction;
 mod footprint;
 mod latency;
 mod precedence;
+mod relist;
 mod report;
 mod usage;
 
@@ -78,6 +79,8 @@ enum Section {
     Idle,
     /// Memory with 500 and 5,000 Services
     Memory,
+    /// The daemon's own share while it lists 20,000 Services and 3,000 finished pods
+    Relist,
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -101,6 +104,7 @@ pub fn run(args: &Args) -> Result<()> {
             Section::Burst => burst::measure(pods),
             Section::Idle => footprint::idle(pods, args.idle),
             Section::Memory => footprint::memory(pods),
+            Section::Relist => relist::measure(pods),
         };
         eprintln!("  done in {:.0?}", began.elapsed());
         report.add(section, results);

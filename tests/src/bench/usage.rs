@@ -10,6 +10,14 @@ use crate::harness::{Value, daemon};
 pub struct Process(String);
 
 impl Process {
+    pub fn has_thread(&self, name: &str) -> bool {
+        let threads = fs::read_dir(format!("{}/task", self.0)).expect("a live process");
+        let mut names = threads
+            .flatten()
+            .flat_map(|t| fs::read_to_string(t.path().join("comm")));
+        names.any(|own| own.trim_end() == name)
+    }
+
     pub fn daemon() -> Self {
         let pid = daemon::pod().pid("exitwatch");
         Self(format!("/proc/{}", pid.as_raw_nonzero()))

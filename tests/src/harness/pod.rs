@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
 use std::time::SystemTime;
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -75,6 +76,33 @@ impl Pod {
         let shim = Resume(shim.expect("a parent"));
         kill_process(shim.0, Signal::STOP).expect("a live shim");
         act()
+    }
+
+    /// Moves a container's main process to a cgroup that is named after no container.
+    #[track_caller]
+    pub fn move_out_of_cgroup(&self, container: &str) {
+        let pid = self.pid(container).as_raw_nonzero().to_string();
+        let cgroups = fs::read_to_string(format!("/proc/{pid}/cgroup")).expect("a live process");
+        let own = cgroups.lines().find_map(|line| line.strip_prefix("0::/"));
+        let (node, _) = own
+            .and_then(|path| path.split_once("/kubepods"))
+            .expect("a pod's cgroup");
+        let mounts = ["/sys/fs/cgroup/unified", "/sys/fs/cgroup"].map(Path::new);
+        let mount = mounts.into_iter().find(|mount| mount.exists());
+        let elsewhere = mount.expect("cgroups").join(node).join("sandboxed");
+        fs::create_dir_all(&elsewhere).expect("a writable cgroup tree");
+        fs::write(elsewhere.join("cgroup.procs"), pid).expect("a movable process");
+    }
+
+    /// Redirects one port to another in the pod's own network, as a mesh's init container does.
+    #[track_caller]
+    pub fn redirect(&self, container: &str, from: u16, to: u16) {
+        let pid = self.pid(container).as_raw_nonzero();
+        let line = format!(
+            "--net=/proc/{pid}/ns/net iptables -w -t nat -A PREROUTING -p tcp --dport {from} \
+             -j REDIRECT --to-ports {to}"
+        );
+        cluster::run("nsenter", &Vec::from_iter(line.split_whitespace()));
     }
 
     /// A container's main process, as the node numbers it.

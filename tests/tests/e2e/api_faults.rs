@@ -169,9 +169,11 @@ fn an_expired_watch_is_made_good_by_a_list() {
     daemon::pod().delete();
     daemon::wait_ready();
     let tracked = || daemon::scrape().sum("exitwatch_tracked_pods", &[]);
+    // It holds nothing for a pod that has finished, such as one that an earlier test evicted.
+    let unfinished = "status.phase!=Succeeded,status.phase!=Failed";
     let on_node = || {
         cluster::list(&format!(
-            "/api/v1/pods?fieldSelector=spec.nodeName={NODE_NAME}"
+            "/api/v1/pods?fieldSelector=spec.nodeName={NODE_NAME},{unfinished}"
         ))
         .len() as f64
     };

@@ -7,7 +7,7 @@ const FINDINGS: &str = "exitwatch_findings_total";
 
 /// Waits for the finding's Event, checks it and its series, and returns the Event.
 #[track_caller]
-fn found(node: &Namespace, pod: &Pod, reason: &str, container: &str, says: &[&str]) -> Event {
+pub fn found(node: &Namespace, pod: &Pod, reason: &str, container: &str, says: &[&str]) -> Event {
     let event = pod.wait_event(reason);
     assert_eq!(event.container.as_deref(), Some(container), "{event:?}");
     for words in says.iter().chain(&["Fix: "]) {
@@ -32,7 +32,7 @@ fn counted(node: &Namespace, container: &str, role: &str, code: &str, cause: &st
 
 /// The reasons of all a pod's findings. The summary is the last Event of a shutdown.
 #[track_caller]
-fn all_findings(pod: &Pod) -> Vec<String> {
+pub fn all_findings(pod: &Pod) -> Vec<String> {
     pod.wait_event("ShutdownSummary");
     let reasons = pod.events().into_iter().map(|event| event.reason);
     let is_finding = |reason: &String| reason != "ShutdownSummary" && reason != "EndpointWithdrawn";
@@ -42,7 +42,7 @@ fn all_findings(pod: &Pod) -> Vec<String> {
 }
 
 #[track_caller]
-fn run_job(node: &Namespace, manifest: Manifest) -> Pod {
+pub fn run_job(node: &Namespace, manifest: Manifest) -> Pod {
     node.apply(&manifest.controller("Job", json!({})));
     node.wait_pods(manifest.name(), 1).remove(0)
 }
@@ -57,7 +57,7 @@ fn brief_job(name: &str, sidecar: &str, on_stop: &str) -> Manifest {
 }
 
 #[test]
-fn a_proxy_that_exits_143_on_request_is_harmless_and_gets_its_own_flag() {
+fn a_proxy_that_exits_143_on_request_gets_its_own_flag() {
     let node = Lease::shared();
     let jobs = [
         ("alloy", "alloydb-auth-proxy", "--exit-zero-sigterm"),

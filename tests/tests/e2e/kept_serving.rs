@@ -15,7 +15,7 @@ fn web(app: Container, side: Container) -> Manifest {
 }
 
 #[track_caller]
-fn expect_kept_until_exit(web: &Pod, container: &str, port: u16) {
+pub fn expect_kept_until_exit(web: &Pod, container: &str, port: u16) {
     assert!(web.answers(port));
     assert!(web.state().ready(), "the pod is no longer Ready");
     web.tell(port, "exit:0");
@@ -25,7 +25,7 @@ fn expect_kept_until_exit(web: &Pod, container: &str, port: u16) {
 
 /// Runs a script in `app` to its end.
 #[track_caller]
-fn act(web: &Pod, port: u16, script: &str) {
+pub fn act(web: &Pod, port: u16, script: &str) {
     let before = web.reports("app", "done").len();
     web.tell(port, &format!("{script},say:done"));
     wait_until("the script to end", || {

@@ -1,7 +1,5 @@
 //! Pods that exitwatch is told not to touch, or cannot make sense of. They end as on a stock node.
 
-use std::fs;
-use std::path::Path;
 use std::time::Duration;
 
 use exitwatch_tests::harness::*;
@@ -124,22 +122,6 @@ fn in_an_excluded_namespace() {
     expect_ignored(&Namespace::new("excluded"), doomed("web"));
 }
 
-/// Moves a container to a cgroup that is named after no container, as a sandbox would hide it.
-fn hide(web: &Pod, container: &str) {
-    let pid = web.pid(container).as_raw_nonzero().to_string();
-    let cgroups = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap();
-    let path = cgroups
-        .lines()
-        .find_map(|line| line.strip_prefix("0::/"))
-        .unwrap();
-    let (node_cgroup, _) = path.split_once("/kubepods").unwrap();
-    let mounts = ["/sys/fs/cgroup/unified", "/sys/fs/cgroup"].map(Path::new);
-    let mount = mounts.into_iter().find(|mount| mount.exists()).unwrap();
-    let sandbox = mount.join(node_cgroup).join("sandboxed");
-    fs::create_dir_all(&sandbox).unwrap();
-    fs::write(sandbox.join("cgroup.procs"), pid).unwrap();
-}
-
 #[test]
 fn when_the_node_shows_none_of_its_containers() {
     let node = Lease::exclusive(json!({}));
@@ -147,7 +129,7 @@ fn when_the_node_shows_none_of_its_containers() {
     daemon::stop();
     ["app", "side"]
         .iter()
-        .for_each(|container| hide(&web, container));
+        .for_each(|container| web.move_out_of_cgroup(container));
     daemon::start();
     wait_until("the daemon to say why it does nothing", || {
         daemon::log_lines("left alone")

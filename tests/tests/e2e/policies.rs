@@ -33,7 +33,7 @@ fn as_daemon(path: &str, patch: &Value) -> Result<Value, String> {
     answer.map_err(|error| error.to_string())
 }
 
-fn status_path(pod: &Pod) -> String {
+pub fn status_path(pod: &Pod) -> String {
     format!("{}/status", pod.path())
 }
 
@@ -62,7 +62,7 @@ fn release() -> Value {
     conditions(json!([{"type": WITHDRAWN, "status": "False"}]))
 }
 
-fn is_true(pod: &Value, kind: &str) -> bool {
+pub fn is_true(pod: &Value, kind: &str) -> bool {
     let mut conditions = pod["status"]["conditions"].as_array().unwrap().iter();
     conditions.any(|condition| condition["type"] == kind && condition["status"] == "True")
 }
@@ -148,7 +148,7 @@ fn an_observing_daemon_cannot_write_to_pods() {
 }
 
 /// Writes the status of a ready pod, as a kubelet would, and tells whether the pod is then Ready.
-fn becomes_ready(pod: &Pod, phase: &str, app_id: &str) -> bool {
+pub fn becomes_ready(pod: &Pod, phase: &str, app_id: &str) -> bool {
     let running = |name, id| {
         json!([{"name": name, "containerID": id, "state": {"running": {}}, "ready": true,
                 "image": "a", "imageID": "a", "restartCount": 0}])

@@ -48,7 +48,7 @@ fn an_exit_lost_to_a_full_ring_buffer_is_found_by_a_rescan() {
     let lost_before = daemon::metrics().sum(LOST, &[]);
 
     let frozen = Frozen::daemon();
-    // A new container writes over 400 bytes, and these are twelve.
+    // A new container writes 368 bytes, and these are twelve.
     let fillers = node.start_all(["a", "b", "c", "d"].map(web));
     dead.delete();
     draining.delete();

@@ -29,7 +29,7 @@ pub fn run(options: &Options) -> Result<()> {
     running.wait_until("get --raw /readyz", |_| true)?;
     let pause = image::pause()?;
     Command::new("ctr").args(image::IMPORT).arg(pause).read()?;
-    running.start(components::kubelet()?)?;
+    running.start(components::kubelet(options)?)?;
     running.start(components::controller_manager())?;
     running.start(components::scheduler())?;
     running.start(components::proxy(options))?;

@@ -104,7 +104,12 @@ pub fn scheduler() -> Command {
     command(&format!("kube-scheduler {CONTROLLER}"))
 }
 
-pub fn kubelet() -> Result<Command> {
+pub fn kubelet(options: &Options) -> Result<Command> {
+    // Before 1.32 this is every evicted pod's grace period, rather than a cap on the pod's own.
+    let eviction_grace = match options.kubernetes.unwrap_or_default() {
+        Kubernetes::V1_34 => 200,
+        Kubernetes::V1_29 | Kubernetes::V1_30 => 30,
+    };
     let config = json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
@@ -117,7 +122,7 @@ pub fn kubelet() -> Result<Command> {
         "eventBurst": 2000,
         "eventRecordQPS": 1000,
         "evictionHard": {"memory.available": "1Mi"},
-        "evictionMaxPodGracePeriod": 30,
+        "evictionMaxPodGracePeriod": eviction_grace,
         "evictionPressureTransitionPeriod": "1s",
         "evictionSoft": {"nodefs.available": "50%"},
         "evictionSoftGracePeriod": {"nodefs.available": "1s"},
@@ -131,6 +136,7 @@ pub fn kubelet() -> Result<Command> {
         "resolvConf": format!("{HOME}/resolv.conf"),
         "staticPodPath": format!("{HOME}/manifests"),
         "volumePluginDir": format!("{HOME}/volume-plugins"),
+        "volumeStatsAggPeriod": "5s",
     });
     fs::write("resolv.conf", "")?;
     fs::write("kubelet.json", config.to_string())?;

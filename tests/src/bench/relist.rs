@@ -1,0 +1,106 @@
+//! The daemon's own share of a withdrawal while it lists a large cluster again and again.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use rustix::process::kill_process;
+
+use super::report::{Results, Row, Target, Timing};
+use super::usage::{self, Process};
+use super::{burst, footprint, latency};
+use crate::harness::*;
+
+const SERVICES: usize = 20_000;
+const FINISHED_PODS: usize = 3000;
+/// An exit this soon after a list is a trial too.
+const TAKEN_IN_WITHIN: Duration = Duration::from_millis(400);
+const SERVICE_LIST: &str = "GET /api/v1/services?resourceVersionMatch";
+
+pub fn measure(count: usize) -> Results {
+    let proxy = FaultProxy::start();
+    let node = Lease::exclusive(proxy.values());
+    let pods = burst::deleted(&node, count);
+    let resident = || Process::daemon().memory("VmRSS");
+    let before = resident();
+    eprintln!("  {FINISHED_PODS} finished pods");
+    create_finished_pods(&node);
+    let finished_pods_take = resident() - before;
+    eprintln!("  {SERVICES} Services");
+    footprint::create_services(&node, 0..SERVICES);
+    usage::wait_for_quiet();
+
+    eprintln!("  {count} exits");
+    let process = Process::daemon();
+    // The daemon parses each list on a thread of its own, and hands it to the core as that ends.
+    let is_listing = || process.has_thread("list");
+    proxy.inject("watch=true", Fault::Expired);
+    let mut last_listing: Option<Instant> = None;
+    for pod in &pods {
+        let app = pod.pid("app");
+        sleep(Duration::from_millis(fastrand::u64(20..200)));
+        if is_listing() || last_listing.is_none_or(|at| at.elapsed() > TAKEN_IN_WITHIN) {
+            wait_until("a list to be under way", is_listing);
+            last_listing = Some(Instant::now());
+        }
+        kill_process(app, Signal::KILL).expect("a live app");
+    }
+    pods.iter().for_each(|pod| drop(pod.wait_withdrawn("Exit")));
+    proxy.recover();
+
+    let reactions = Timing::new(
+        &format!(
+            "Kernel event to request in a relist of {SERVICES} Services and {FINISHED_PODS} finished pods"
+        ),
+        latency::reactions(&node),
+    );
+    let relists = proxy.exchanges(SERVICE_LIST).len() - 1;
+    let rows = vec![
+        reactions.row(50),
+        reactions.row(99).target(Target::Under(5.0)),
+        Row::new("Relists meanwhile", relists as f64, ""),
+        Row::new(
+            "Peak memory in those relists",
+            Process::daemon().memory("VmHWM"),
+            "MiB",
+        ),
+        Row::new(
+            &format!("Memory for {FINISHED_PODS} pods that finish"),
+            finished_pods_take,
+            "MiB",
+        ),
+    ];
+    Results {
+        rows,
+        ..Results::default()
+    }
+}
+
+/// Each is finished before it is bound to the node, so that the kubelet starts no container.
+fn create_finished_pods(node: &Lease) {
+    let path = format!("/api/v1/namespaces/{}/pods", node.name);
+    let create = async |index: usize| {
+        let name = format!("job-{index}");
+        let unscheduled =
+            json!({"nodeName": null, "schedulerName": "none", "restartPolicy": "Never"});
+        let manifest = pod(&name).with(container("work")).spec(unscheduled);
+        cluster::send("POST", &path, &manifest.json()).await?;
+        let id = format!("containerd://{index:064x}");
+        let now = jiff::Timestamp::now().strftime("%FT%TZ").to_string();
+        let ended =
+            json!({"containerID": id, "exitCode": 0, "reason": "Completed", "finishedAt": now});
+        let status = json!({"status": {"phase": "Succeeded", "containerStatuses": [{
+            "name": "work", "containerID": id, "image": "a", "imageID": "a",
+            "ready": false, "restartCount": 0, "state": {"terminated": ended},
+        }]}});
+        cluster::send("PATCH", &format!("{path}/{name}/status"), &status).await?;
+        let binding = json!({"metadata": {"name": name}, "target": {"name": NODE_NAME}});
+        cluster::send("POST", &format!("{path}/{name}/binding"), &binding)
+            .await
+            .map(drop)
+    };
+    let created = stream::iter(0..FINISHED_PODS)
+        .map(create)
+        .buffer_unordered(8);
+    block_on(created.try_collect::<()>()).expect("the finished pods");
+}
