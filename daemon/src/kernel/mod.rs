@@ -21,7 +21,7 @@ pub use self::{
     ebpf::ExitHook,
     error::Error,
 };
-use crate::model::{NodeInput, Source};
+use crate::model::{NodeInput, PodTraffic, PodUid, Source};
 
 /// The node's containers, as the best source that works here sees them.
 pub struct Node(Watcher);
@@ -109,5 +109,30 @@ impl Node {
             Watcher::Pidfd(_) | Watcher::Status => None,
         };
         move || maps.as_ref().map_or(0, |maps| maps.entries())
+    }
+}
+
+/// Lost connections. Only eBPF counts them: under another source these calls do nothing.
+impl Node {
+    /// Whether the probes that count connections are attached.
+    pub fn counts_traffic(&self) -> bool {
+        false
+    }
+
+    /// Registers a pod's TCP Service ports, or replaces them. Its containers may come later.
+    pub fn count_traffic(&mut self, _pod: &PodUid, _ports: &[u16], _host_network: bool) {}
+
+    /// Frees the pod's counters, which outlive its containers and its network until this call.
+    pub fn forget_traffic(&mut self, _pod: &PodUid) {}
+
+    /// Starts counting now, unless a stop signal or an earlier call has.
+    pub fn begin_stop(&mut self, _pod: &PodUid) {}
+
+    /// Zeroes the counters, and waits for the next stop.
+    pub fn end_stop(&mut self, _pod: &PodUid) {}
+
+    /// The counts since the pod's stop began, or `None` if they are unmeasured.
+    pub fn traffic(&mut self, _pod: &PodUid) -> Option<PodTraffic> {
+        None
     }
 }

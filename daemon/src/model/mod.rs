@@ -42,6 +42,7 @@ mod service_index;
 pub(crate) mod text;
 mod time;
 mod timeline;
+mod traffic;
 
 pub use annotations::*;
 pub use ids::*;
@@ -57,3 +58,4 @@ pub use service::*;
 pub use service_index::*;
 pub use time::*;
 pub use timeline::*;
+pub use traffic::*;
