@@ -19,17 +19,22 @@ const TCP_LISTEN: u8 = 10;
 
 #[raw_tracepoint(tracepoint = "inet_sock_set_state")]
 fn ew_socket(context: RawTracePointContext) -> i32 {
-    let (old, new): (u8, u8) = (context.arg(1), context.arg(2));
+    report(context.arg(0), context.arg(1), context.arg(2));
+    0
+}
+
+/// If a container's listener has opened or closed, returns that container, and true if it opened.
+#[inline(always)]
+pub fn report(sock: u64, old: u8, new: u8) -> Option<(u64, bool)> {
     let kind = match (old == TCP_LISTEN, new == TCP_LISTEN) {
         (false, true) => Kind::Listening,
         // An accepted connection begins as a copy of its listener, and leaves that state too.
         (true, false) if new == TCP_CLOSE => Kind::Closed,
-        _ => return 0,
+        _ => return None,
     };
-    if let Some(record) = describe(kind, context.arg(0)) {
-        send_within_limit(record.0.cgroup, &record);
-    }
-    0
+    let record = describe(kind, sock)?;
+    send_within_limit(record.0.cgroup, &record);
+    Some((record.0.cgroup, new == TCP_LISTEN))
 }
 
 #[unsafe(no_mangle)]

@@ -7,6 +7,7 @@
 #![no_main]
 #![feature(asm_experimental_arch)]
 
+#[macro_use]
 #[path = "../../daemon/src/kernel/abi.rs"]
 mod abi;
 mod cgroups;
@@ -16,6 +17,11 @@ mod maps;
 mod processes;
 mod rate_limit;
 mod signals;
+mod traffic;
+#[path = "../../daemon/src/kernel/traffic_abi.rs"]
+mod traffic_abi;
+#[path = "../../daemon/src/kernel/waiting.rs"]
+mod waiting;
 
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "license")]

@@ -24,15 +24,24 @@ static RECORDS: RingBuf = RingBuf::with_byte_size(4096, 0);
 #[map]
 static LOST: Array<u64> = Array::with_max_entries(1, 0);
 
+/// The daemon's process ID in the kernel's first PID namespace, which only a probe can learn.
+#[map]
+pub static DAEMON: Array<u32> = Array::with_max_entries(1, 0);
+
 /// A header, and the body that its kind calls for.
 #[repr(C)]
 pub struct Record<T>(pub Header, pub T);
 
 #[inline(always)]
+pub fn now() -> u64 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { bpf_ktime_get_ns() }
+}
+
+#[inline(always)]
 pub fn header(kind: Kind, cgroup: u64) -> Header {
     Header {
-        // SAFETY: the helper has no preconditions.
-        at: unsafe { bpf_ktime_get_ns() },
+        at: now(),
         cgroup,
         lost: LOST.get(0).copied().unwrap_or(0),
         kind,
@@ -72,6 +81,13 @@ pub fn count_loss() {
     if unread_bytes() == 0 {
         let _ = RECORDS.output::<Header>(&header(Kind::Lost, 0), 0);
     }
+}
+
+/// Adds 1 to a field of a map value, atomically.
+#[inline(always)]
+pub fn count(counter: &mut u64) {
+    // SAFETY: a reference is valid for writes.
+    unsafe { increment(counter) };
 }
 
 /// An atomic add, which `core` lacks for this target.

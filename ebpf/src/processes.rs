@@ -15,7 +15,8 @@ use crate::{
     abi::{ExitStatus, Kind, Main, Process, RateLimit},
     cgroups::container_of,
     kernel::{Iteration, Task, field, offset, read},
-    maps::{CONTAINERS, MAINS, Record, count_loss, header, send},
+    maps::{CONTAINERS, DAEMON, MAINS, Record, count_loss, header, send},
+    traffic::socket::network_of,
 };
 
 /// The container whose main process `task` belongs to.
@@ -88,7 +89,7 @@ fn executed(task: Task) -> Option<()> {
     // The daemon takes a start to mean that it sees every listener from now on.
     container.rate_limit = RateLimit::default();
     match MAINS.insert(task.process_id(), Main { cgroup, started }, BPF_ANY.into()) {
-        Ok(()) => send(&header(Kind::Started, cgroup)),
+        Ok(()) => send(&Record(header(Kind::Started, cgroup), network_of(task))),
         Err(_) => count_loss(),
     }
     Some(())
@@ -146,6 +147,11 @@ fn exited() -> Option<()> {
 extern "C" fn ew_processes(iteration: Iteration) -> i32 {
     let task = Task(iteration.argument(0));
     if task.0 == 0 {
+        // The end of the walk. The daemon runs it, as the current task.
+        if let Some(daemon) = DAEMON.get_ptr_mut(0) {
+            // SAFETY: it is a map value.
+            unsafe { *daemon = Task::current().process_id() };
+        }
         return 0;
     }
     let (id, mount_namespace) = (task.process_id(), task.mount_namespace());
@@ -158,6 +164,7 @@ extern "C" fn ew_processes(iteration: Iteration) -> i32 {
             main_of,
             started: task.started(),
             mount_namespace,
+            network: network_of(task),
             id,
             is_alive: task.is_alive(),
             from_runtime: cgroup != 0 && may_be_adopted(task, cgroup),

@@ -11,6 +11,7 @@ use crate::{
     maps::{Record, header, send_if_room},
     processes::container_of_main,
     rate_limit::send_within_limit,
+    traffic::pods,
 };
 
 const TRACE_SIGNAL_IGNORED: u32 = 1;
@@ -57,7 +58,10 @@ fn generated(number: u8, info: u64, target: Task, result: u32) -> Option<()> {
     let record = Record(header(Kind::Signalled, cgroup), signal);
     match sender {
         Some(sender) => send_within_limit(sender, &record)?,
-        None => send_if_room(&record),
+        None => {
+            pods::signalled(cgroup, number, record.0.at);
+            send_if_room(&record);
+        }
     }
     Some(())
 }

@@ -71,6 +71,7 @@ fn btf(bytes: &[u8]) {
     if let Some(btf) = Btf::parse(bytes) {
         assert!(btf.offset("a.d.f").is_none() || btf.offset("a.d").is_some());
         btf.offset("h.b");
+        btf.enumerator("a", "b");
         btf.tracepoint_arguments("g");
     }
 }

@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 use std::fs;
-use std::net::{TcpListener, TcpStream};
+use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::process::Command;
 use std::time::Duration;
 
@@ -18,7 +18,7 @@ const TRIALS: u32 = 2000;
 
 #[derive(Clone, Debug, serde::Serialize)]
 pub struct Cost {
-    /// `exit`, `exec`, `signal` or `tcp_connection`.
+    /// `exit`, `exec`, `signal`, `tcp_connection` or `dropped_packet`.
     pub event: &'static str,
     /// The mean time in the probes for one event. A connection runs its probe at each change of
     /// state, at both ends.
@@ -42,7 +42,7 @@ fn measure_here() -> Result<Vec<Cost>> {
     let runtime = runtime.enable_all().build()?;
     let node = runtime.block_on(async { Node::open(&config) });
     ensure!(
-        node.source() == Source::Ebpf,
+        node.source() == Source::Ebpf && node.counts_traffic(),
         "the probes do not load: {:#?}",
         diagnose(&config)
     );
@@ -55,11 +55,18 @@ fn measure_here() -> Result<Vec<Cost>> {
         let _client = TcpStream::connect(listener.local_addr()?)?;
         Ok(listener.accept().map(drop)?)
     };
+    // The dearest kind of drop that is no pod's: it finds no socket, so its headers are read.
+    let (sender, held) = (UdpSocket::bind("127.0.0.1:0")?, UdpSocket::bind("127.0.0.1:0")?);
+    // It keeps the port ours, and takes nothing from `sender`.
+    held.connect(held.local_addr()?)?;
+    let closed = held.local_addr()?;
+    let dropped_packet = || Ok(sender.send_to(&[0], closed).map(drop)?);
     Ok(vec![
         cost("exit", "ew_exit", &process)?,
         cost("exec", "ew_exec", &process)?,
         cost("signal", "ew_signal", &signal)?,
-        cost("tcp_connection", "ew_socket", &connection)?,
+        cost("tcp_connection", "ew_connection", &connection)?,
+        cost("dropped_packet", "ew_drop", &dropped_packet)?,
     ])
 }
 

@@ -30,6 +30,7 @@ decoded! {
         /// A cgroup with a container's name was created. [`CgroupNames`] follows.
         Created,
         Removed,
+        /// The cookie of its network namespace follows.
         Started,
         /// [`ExitStatus`] follows.
         Exited,
@@ -87,7 +88,7 @@ decoded! {
         pub padding: [u8; 5],
     }
 
-    /// What the task iterator writes for a thread. All but `cgroup` and `mount_namespace` describe
+    /// What the task iterator writes for a thread. All but `cgroup` and the namespaces describe
     /// the thread's process.
     #[repr(C)]
     pub struct Process {
@@ -98,6 +99,8 @@ decoded! {
         pub started: u64,
         /// 0 once the thread has exited.
         pub mount_namespace: u64,
+        /// The cookie of its network namespace; 0 likewise.
+        pub network: u64,
         pub id: u32,
         pub is_alive: bool,
         /// It looks as if the runtime started it in this container.
@@ -148,14 +151,14 @@ pub struct Main {
 }
 
 macro_rules! layout {
-    ($($field:ident = $path:literal,)+) => {
+    ($name:ident: $($field:ident = $path:literal,)+) => {
         /// Byte offsets of kernel fields, read from the running kernel's BTF.
         #[repr(C)]
         #[derive(Clone, Copy, Debug)]
-        pub struct Layout { $(pub $field: u32,)+ }
+        pub struct $name { $(pub $field: u32,)+ }
 
-        impl Layout {
-            #[cfg(target_arch = "bpf")]
+        impl $name {
+            #[allow(dead_code, reason = "the daemon has no use for one of them")]
             pub const UNSET: Self = Self { $($field: 0,)+ };
 
             /// Asks `offset` for each `struct.member.member` path.
@@ -168,6 +171,7 @@ macro_rules! layout {
 }
 
 layout! {
+    Layout:
     task_tgid = "task_struct.tgid",
     task_flags = "task_struct.flags",
     task_start_time = "task_struct.start_time",

@@ -4,7 +4,7 @@ use super::{
     cgroup::{Tree, Version},
     config::Config,
     ebpf::{self, ExitHook, load},
-    error::Error,
+    error::{Error, TRAFFIC_FIX},
     pidfd,
 };
 use crate::model::Source;
@@ -37,10 +37,16 @@ pub fn diagnose(config: &Config) -> Vec<Diagnosis> {
             line("processes", processes),
         ]);
     }
+    let mut connections = None;
     if config.allows(Source::Ebpf) {
-        lines.push(line("probes", ebpf::dry_run(config).map(describe_hook)));
+        let probes = ebpf::dry_run(config).map(|attached| {
+            connections = Some(describe_traffic(attached.traffic));
+            describe_hook(attached.hook)
+        });
+        lines.push(line("probes", probes));
     }
     let falls_back = lines.iter().any(|line| line.outcome.is_err());
+    lines.extend(connections);
     if config.allows(Source::Pidfd) && (falls_back || !config.allows(Source::Ebpf)) {
         let works = Tree::find(&config.cgroup_root).and_then(|_| pidfd::dry_run());
         let works = works.map(|()| "sees exits, but no exit codes, signals or listeners".into());
@@ -82,6 +88,18 @@ fn cgroups(config: &Config) -> Result<String, Error> {
     Ok(format!(
         "{version} at {root}; pod containers running: {running}"
     ))
+}
+
+fn describe_traffic(attached: Result<(), Error>) -> Diagnosis {
+    let outcome = match attached {
+        Ok(()) => Ok("those that a stopping pod loses are counted".into()),
+        Err(error) => Err(Problem {
+            what: format!("those that a stopping pod loses are not counted: {error}"),
+            fix: TRAFFIC_FIX.into(),
+        }),
+    };
+    let subject = "connections";
+    Diagnosis { subject, outcome }
 }
 
 fn describe_hook(hook: ExitHook) -> String {

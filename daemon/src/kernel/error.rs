@@ -7,6 +7,10 @@ use std::{
 
 use crate::error_chain::with_causes;
 
+/// The fix for any error that leaves out only the probes that count connections.
+pub const TRAFFIC_FIX: &str = "use Linux 5.17 or later, and report a bug if this is one; until \
+     then exits and withdrawals work as usual, and lost connections are unmeasured";
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot read {}: {cause}", path.display())]

@@ -1,5 +1,6 @@
 //! Everything between the kernel and the core. `docs/kernel.md` describes what each source sees.
 
+#[macro_use]
 mod abi;
 mod cgroup;
 mod config;
@@ -12,6 +13,9 @@ mod readable;
 mod scans;
 #[cfg(test)]
 mod seeded;
+mod traffic_abi;
+#[cfg(test)]
+mod waiting;
 
 use tracing::{info, warn};
 
@@ -108,7 +112,11 @@ impl Node {
             Watcher::Ebpf(watcher) => Some(watcher.maps()),
             Watcher::Pidfd(_) | Watcher::Status => None,
         };
-        move || maps.as_ref().map_or(0, |maps| maps.entries())
+        let traffic = self.counter().map(ebpf::Traffic::maps);
+        move || {
+            maps.as_ref().map_or(0, |maps| maps.entries())
+                + traffic.as_ref().map_or(0, |maps| maps.entries())
+        }
     }
 }
 
@@ -116,23 +124,46 @@ impl Node {
 impl Node {
     /// Whether the probes that count connections are attached.
     pub fn counts_traffic(&self) -> bool {
-        false
+        self.counter().is_some()
     }
 
     /// Registers a pod's TCP Service ports, or replaces them. Its containers may come later.
-    pub fn count_traffic(&mut self, _pod: &PodUid, _ports: &[u16], _host_network: bool) {}
+    pub fn count_traffic(&mut self, pod: &PodUid, ports: &[u16], host_network: bool) {
+        self.with_counter(|counter| counter.register(pod, ports, host_network));
+    }
 
     /// Frees the pod's counters, which outlive its containers and its network until this call.
-    pub fn forget_traffic(&mut self, _pod: &PodUid) {}
+    pub fn forget_traffic(&mut self, pod: &PodUid) {
+        self.with_counter(|counter| counter.forget(pod));
+    }
 
     /// Starts counting now, unless a stop signal or an earlier call has.
-    pub fn begin_stop(&mut self, _pod: &PodUid) {}
+    pub fn begin_stop(&mut self, pod: &PodUid) {
+        self.with_counter(|counter| counter.begin_stop(pod));
+    }
 
     /// Zeroes the counters, and waits for the next stop.
-    pub fn end_stop(&mut self, _pod: &PodUid) {}
+    pub fn end_stop(&mut self, pod: &PodUid) {
+        self.with_counter(|counter| counter.end_stop(pod));
+    }
 
     /// The counts since the pod's stop began, or `None` if they are unmeasured.
-    pub fn traffic(&mut self, _pod: &PodUid) -> Option<PodTraffic> {
-        None
+    pub fn traffic(&mut self, pod: &PodUid) -> Option<PodTraffic> {
+        self.counter()?.read(pod)
+    }
+
+    fn counter(&self) -> Option<&ebpf::Traffic> {
+        match &self.0 {
+            Watcher::Ebpf(watcher) => watcher.traffic.as_ref(),
+            Watcher::Pidfd(_) | Watcher::Status => None,
+        }
+    }
+
+    fn with_counter(&mut self, action: impl FnOnce(&mut ebpf::Traffic)) {
+        if let Watcher::Ebpf(watcher) = &mut self.0
+            && let Some(counter) = &mut watcher.traffic
+        {
+            action(counter);
+        }
     }
 }

@@ -39,6 +39,7 @@ static ENTRY: extern "C" fn() = {
 struct Actor {
     sockets: HashMap<String, OwnedFd>,
     sandbox: Option<Child>,
+    peer: crate::peer::Peer,
 }
 
 fn again(first: &str) -> Command {
@@ -143,7 +144,7 @@ impl Actor {
                     std::net::TcpListener::bind("127.0.0.1:7").unwrap();
                 }
             }
-            _ => panic!("unknown command {words:?}"),
+            _ => return self.peer.obey(words),
         }
         "ok".into()
     }

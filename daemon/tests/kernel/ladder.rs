@@ -55,7 +55,9 @@ fn a_sound_node_has_no_problem_and_names_its_hook() {
     let world = World::new();
     let config = world.config(Source::Ebpf);
     assert_eq!(problems(&config), []);
-    let probes = diagnose(&config).pop().unwrap().outcome.unwrap();
+    let mut lines = diagnose(&config);
+    assert_eq!(lines.pop().unwrap().subject, "connections");
+    let probes = lines.pop().unwrap().outcome.unwrap();
     // Every kernel that these tests run on can see an exit early, in one way or the other.
     assert!(probes.contains("exit before"), "{probes}");
 }
@@ -173,4 +175,53 @@ fn an_exit_is_stamped_before_the_listeners_of_the_dying_process_close() {
         changes,
         [Change::Started, open, Change::Exited(Ending::Code(7))]
     );
+}
+
+/// Shows this thread a copy of the kernel's BTF in which `name` is misspelt.
+#[allow(unsafe_code, reason = "unshare has no safe form")]
+fn hide_from_btf(name: &str) -> tempfile::NamedTempFile {
+    use rustix::mount::{MountPropagationFlags as Flags, mount_bind, mount_change};
+    const BTF: &str = "/sys/kernel/btf/vmlinux";
+    let (mut bytes, name) = (std::fs::read(BTF).unwrap(), format!("\0{name}\0"));
+    let at = bytes
+        .windows(name.len())
+        .position(|found| found == name.as_bytes());
+    bytes[at.unwrap() + 1] = b'X';
+    let copy = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&copy, bytes).unwrap();
+    // SAFETY: no memory is involved.
+    assert_eq!(unsafe { libc::unshare(libc::CLONE_NEWNS) }, 0);
+    mount_change("/sys", Flags::PRIVATE | Flags::REC).unwrap();
+    mount_bind(copy.path(), BTF).unwrap();
+    copy
+}
+
+#[test]
+fn a_kernel_that_cannot_count_connections_still_shows_exits_signals_and_listeners() {
+    for name in ["snd_wl1", "SKB_DROP_REASON_NO_SOCKET"] {
+        let world = World::new();
+        let config = world.config(Source::Ebpf);
+        let without = || {
+            let _copy = hide_from_btf(name);
+            (problems(&config), Watch::open(&config, Source::Ebpf))
+        };
+        let (found, mut watch) = thread::scope(|scope| scope.spawn(without).join().unwrap());
+        let [("connections", problem)] = &found[..] else {
+            panic!("{found:?}");
+        };
+        assert!(problem.what.contains(name) && problem.fix.contains("unmeasured"));
+
+        let (cgroup, mut main) = world.container();
+        watch.node.count_traffic(&POD.into(), &[80], false);
+        main.tell("listen a 0.0.0.0:80");
+        Process::outsider().tell(&format!("kill {} 15", main.id()));
+        watch.assert_exits(&cgroup, Ending::Signal(15));
+        let changes = watch.reported(&cgroup);
+        assert!(matches!(
+            changes[1..3],
+            [Change::Listening(_), Change::Signalled(_)]
+        ));
+        assert!(!watch.node.counts_traffic());
+        assert_eq!(watch.node.traffic(&POD.into()), None);
+    }
 }

@@ -105,6 +105,15 @@ impl Cgroup {
         Process::ready(self.command("ready", libc::CLONE_NEWNS | libc::CLONE_NEWNET))
     }
 
+    /// The same, in the network of `other`.
+    pub fn start_beside(&self, other: &Process) -> Process {
+        let network = File::open(format!("/proc/{}/ns/net", other.id())).unwrap();
+        let mut command = self.command("ready", libc::CLONE_NEWNS);
+        // SAFETY: the closure makes one system call.
+        unsafe { command.pre_exec(move || join_namespace(&network)) };
+        Process::ready(command)
+    }
+
     /// Starts one as `kubectl exec` does: in the PID and mount namespaces of `main`.
     pub fn exec(&self, main: &Process) -> Process {
         let open = |name| File::open(format!("/proc/{}/ns/{name}", main.id())).unwrap();
@@ -208,6 +217,21 @@ impl Process {
         Self::ready(actor_command("ready"))
     }
 
+    pub fn in_new_network() -> Self {
+        let mut command = actor_command("ready");
+        // SAFETY: the closure makes system calls only.
+        unsafe {
+            command.pre_exec(|| match libc::unshare(libc::CLONE_NEWNET) {
+                0 => {
+                    raise_loopback();
+                    Ok(())
+                }
+                _ => Err(io::Error::last_os_error()),
+            });
+        }
+        Self::ready(command)
+    }
+
     pub fn ready(mut command: Command) -> Self {
         command.stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut process = Self(command.spawn().unwrap());
@@ -236,11 +260,25 @@ impl Process {
         self.tell(&format!("join {}", cgroup.display()))
     }
 
+    pub fn ask(&mut self, command: &str) -> String {
+        self.send(command);
+        self.reply()
+    }
+
     fn await_reply(&mut self) {
+        assert_eq!(self.reply(), "ok");
+    }
+
+    fn reply(&mut self) -> String {
         let mut reply = String::new();
         let output = self.0.stdout.as_mut().unwrap();
         BufReader::new(output).read_line(&mut reply).unwrap();
-        assert_eq!(reply, "ok\n");
+        reply.trim_end().into()
+    }
+
+    /// Waits for its end. Its input stays open, so that it does not end for lack of it.
+    pub fn wait(&mut self) {
+        eventually("a process ends", || self.0.try_wait().unwrap().is_some());
     }
 
     /// Sends a command that ends it, and waits for that.

@@ -18,10 +18,15 @@ pub fn measure(image: &Path) -> Result<Results> {
     for cost in overhead::measure()? {
         let measure = format!(
             "Cost to an unrelated {}",
-            cost.event.replace("tcp_", "TCP ")
+            cost.event.replace("tcp_", "TCP ").replace('_', " ")
         );
         let row = Row::new(&measure, cost.nanos / 1e3, "µs").trials(cost.trials as usize);
-        rows.push(row.target(Target::Under(1.0)));
+        let most = match cost.event {
+            "tcp_connection" => 1.5,
+            "dropped_packet" => 0.2,
+            _ => 1.0,
+        };
+        rows.push(row.target(Target::Under(most)));
     }
 
     let bytes = fs::metadata(image).context("the image")?.len();

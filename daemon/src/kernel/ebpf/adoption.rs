@@ -18,6 +18,8 @@ struct Container {
     oldest: Oldest,
     /// The ID and mount namespace of each process that the runtime seems to have started.
     from_runtime: HashSet<(u32, u64)>,
+    /// The start and the network namespace of the oldest of those.
+    network: Option<(u64, u64)>,
 }
 
 struct Oldest {
@@ -62,16 +64,26 @@ impl Processes {
             let container = self.containers.entry(row.cgroup).or_insert(Container {
                 oldest: Oldest::new(row),
                 from_runtime: HashSet::new(),
+                network: None,
             });
             container.oldest.add(row);
             if row.from_runtime && has_mounts {
                 container.from_runtime.insert((row.id, row.mount_namespace));
+                let seen = (row.network != 0).then_some((row.started, row.network));
+                container.network = container.network.into_iter().chain(seen).min();
             }
         }
     }
 
     pub fn has_any_in(&self, cgroup: u64) -> bool {
         self.containers.contains_key(&cgroup)
+    }
+
+    /// The cookie of each container's network namespace, by cgroup ID.
+    pub fn networks(&self) -> HashMap<u64, u64> {
+        let all = self.containers.iter();
+        all.filter_map(|(&cgroup, container)| Some((cgroup, container.network?.1)))
+            .collect()
     }
 
     pub fn main_of(&self, cgroup: u64) -> Option<Process> {
@@ -103,6 +115,7 @@ mod tests {
             main_of: 0,
             started: id.into(),
             mount_namespace,
+            network: 1,
             id,
             is_alive: true,
             from_runtime: cgroup != 0,

@@ -5,6 +5,7 @@ const MAGIC: u16 = 0xeb9f;
 const PTR: u32 = 2;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
+const ENUM: u32 = 6;
 const TYPEDEF: u32 = 8;
 const FUNC_PROTO: u32 = 13;
 /// Typedef, volatile, const, restrict and type tag: each stands for another type.
@@ -56,7 +57,7 @@ impl<'a> Type<'a> {
             PTR | 7..=12 | 16 | 18 => 0,
             1 | 14 | 17 => 4,
             3 => 12,
-            6 | FUNC_PROTO => 8 * self.members,
+            ENUM | FUNC_PROTO => 8 * self.members,
             STRUCT | UNION | 15 | 19 => 12 * self.members,
             _ => return None,
         };
@@ -77,7 +78,7 @@ impl<'a> Btf<'a> {
         while start < types.len() {
             starts.push(u32::try_from(start).ok()?);
             let next = Type::at(types.get(start..)?)?;
-            if matches!(next.kind, STRUCT | TYPEDEF) && next.name != 0 {
+            if matches!(next.kind, STRUCT | ENUM | TYPEDEF) && next.name != 0 {
                 named.push(next);
             }
             start += next.size()?;
@@ -103,6 +104,15 @@ impl<'a> Btf<'a> {
             }
             bits.is_multiple_of(8).then_some(bits / 8)
         })
+    }
+
+    /// The value of one member of a 32-bit enum.
+    pub fn enumerator(&self, name: &str, member: &str) -> Option<u32> {
+        let mut members = self
+            .named(ENUM, name)
+            .flat_map(|found| found.rest.chunks_exact(8).take(found.members));
+        let found = members.find(|pair| word(pair, 0).is_some_and(|text| self.is(text, member)));
+        word(found?, 1)
     }
 
     /// How many arguments a tracepoint passes.

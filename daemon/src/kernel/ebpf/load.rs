@@ -9,8 +9,8 @@ use aya::{
 use rustix::thread::{CapabilitySet, capabilities};
 use tracing::{info, warn};
 
-use super::btf::Btf;
-use crate::kernel::{abi, cgroup::Tree, error::Error};
+use super::{btf::Btf, network};
+use crate::kernel::{abi, cgroup::Tree, error::Error, traffic_abi};
 
 /// Built from `ebpf/` by `cargo xtask ebpf`.
 static OBJECT: &[u8] = aya::include_bytes_aligned!("probes.o");
@@ -19,13 +19,13 @@ pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 pub const PROCESSES: &str = "ew_processes";
 pub const LISTENERS: &str = "ew_listeners";
 /// Creation comes last, so that every later event of a container seen created is seen too.
-const TRACEPOINTS: [(&str, &str); 5] = [
+const TRACEPOINTS: [(&str, &str); 4] = [
     ("ew_exec", "sched_process_exec"),
     ("ew_signal", "signal_generate"),
-    ("ew_socket", "inet_sock_set_state"),
     ("ew_rmdir", "cgroup_rmdir"),
     ("ew_mkdir", "cgroup_mkdir"),
 ];
+const SOCKET_STATE: &str = "inet_sock_set_state";
 const MAX_RING_BYTES: u32 = 1 << 30;
 
 // SAFETY: `repr(C)`, integers only, and no padding.
@@ -34,6 +34,20 @@ unsafe impl Pod for abi::Layout {}
 unsafe impl Pod for abi::Container {}
 // SAFETY: as above.
 unsafe impl Pod for abi::Main {}
+// SAFETY: as above.
+unsafe impl Pod for traffic_abi::NetworkLayout {}
+// SAFETY: as above.
+unsafe impl Pod for traffic_abi::Constants {}
+// SAFETY: as above.
+unsafe impl Pod for traffic_abi::Destination {}
+// SAFETY: as above.
+unsafe impl Pod for traffic_abi::Route {}
+// SAFETY: as above.
+unsafe impl Pod for traffic_abi::ServicePort {}
+// SAFETY: as above.
+unsafe impl Pod for traffic_abi::Counts {}
+// SAFETY: as above.
+unsafe impl Pod for traffic_abi::ClosedPorts {}
 
 /// Where in the kernel the probes see an exit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,6 +87,8 @@ impl ExitHook {
 pub struct Kernel {
     layout: abi::Layout,
     has_early_tracepoint: bool,
+    /// Only the counting of connections depends on this.
+    network: Result<(traffic_abi::NetworkLayout, traffic_abi::Constants), Error>,
 }
 
 impl Kernel {
@@ -88,6 +104,7 @@ impl Kernel {
         })?;
         Ok(Self {
             layout,
+            network: network::read(&btf),
             // The tracepoint gained `group_dead` in the release that moved it.
             has_early_tracepoint: btf.tracepoint_arguments("sched_process_exit") >= Some(2),
         })
@@ -111,15 +128,28 @@ pub fn check_capabilities() -> Result<(), Error> {
     }
 }
 
+/// What came of attaching the probes.
+pub struct Attached {
+    pub hook: ExitHook,
+    /// An error if the probes that count connections are left out.
+    pub traffic: Result<(), Error>,
+}
+
 /// Attaches every probe, with the first of `hooks` that works. Dropping the result detaches them.
-pub fn attach(tree: &Tree, ring_kib: u32, hooks: &[ExitHook]) -> Result<(Ebpf, ExitHook), Error> {
+pub fn attach(tree: &Tree, ring_kib: u32, hooks: &[ExitHook]) -> Result<(Ebpf, Attached), Error> {
     check_architecture()?;
     check_capabilities()?;
     let _trim = TrimHeap::when_dropped();
     let kernel = Kernel::read()?;
     let page = u32::try_from(rustix::param::page_size()).unwrap_or(MAX_RING_BYTES);
     let ring_bytes = ring_kib.saturating_mul(1024).clamp(page, MAX_RING_BYTES);
-    let mut ebpf = EbpfLoader::new()
+    let mut loader = EbpfLoader::new();
+    if let Ok((layout, constants)) = &kernel.network {
+        loader
+            .override_global("NETWORK_LAYOUT", layout, true)
+            .override_global("CONSTANTS", constants, true);
+    }
+    let mut ebpf = loader
         .btf(None)
         .override_global("LAYOUT", &kernel.layout, true)
         .override_global("ROOT", &tree.root_id()?, true)
@@ -133,10 +163,22 @@ pub fn attach(tree: &Tree, ring_kib: u32, hooks: &[ExitHook]) -> Result<(Ebpf, E
         with_program(&mut ebpf, name, |iter: &mut Iter| iter.load(target, &btf))?;
     }
     let hook = attach_exit(&mut ebpf, &kernel, &btf, hooks)?;
+    let traffic = kernel.network.and_then(|_| attach_traffic(&mut ebpf));
+    if traffic.is_err() {
+        attach_tracepoint(&mut ebpf, "ew_socket", SOCKET_STATE)?;
+    }
     for (name, tracepoint) in TRACEPOINTS {
         attach_tracepoint(&mut ebpf, name, tracepoint)?;
     }
-    Ok((ebpf, hook))
+    Ok((ebpf, Attached { hook, traffic }))
+}
+
+/// Attaches both or neither. `ew_connection` does the work of `ew_socket` too.
+fn attach_traffic(ebpf: &mut Ebpf) -> Result<(), Error> {
+    attach_tracepoint(ebpf, "ew_drop", "kfree_skb")?;
+    attach_tracepoint(ebpf, "ew_connection", SOCKET_STATE).inspect_err(|_| {
+        let _ = with_program(ebpf, "ew_drop", |probe: &mut RawTracePoint| probe.unload());
+    })
 }
 
 fn attach_exit(

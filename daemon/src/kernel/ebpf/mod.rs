@@ -4,29 +4,32 @@ mod adoption;
 mod btf;
 pub mod load;
 mod maps;
+mod network;
 mod record;
 mod scan;
 mod sockets;
 mod table;
 mod throttled;
+mod traffic;
 
 use std::sync::{Arc, Mutex};
 
 use aya::maps::{MapData, RingBuf};
 use tokio::io::unix::AsyncFd;
 
-pub use self::load::ExitHook;
 use self::{
+    load::Attached,
     maps::Maps,
     record::{Event, Record},
     scan::{Scan, Scanner},
     table::Table,
     throttled::Throttled,
 };
+pub use self::{load::ExitHook, traffic::Traffic};
 use super::{
     cgroup::{Tree, Version},
     config::Config,
-    error::Error,
+    error::{Error, TRAFFIC_FIX},
     lock::lock,
     scans::{Scans, Step},
 };
@@ -42,30 +45,37 @@ pub struct Watcher {
     table: Table,
     throttled: Throttled,
     hook: ExitHook,
+    /// `None` if its probes are not attached.
+    pub traffic: Option<Traffic>,
     /// How many lost records have been reported.
     lost: u64,
 }
 
-fn attach(config: &Config, hooks: &[ExitHook]) -> Result<(Scanner, ExitHook), Error> {
+fn attach(config: &Config, hooks: &[ExitHook]) -> Result<(Scanner, Attached), Error> {
     let tree = Tree::find(&config.cgroup_root)?;
     if tree.version != Version::V2 {
         return Err(Error::CgroupV1Only(config.cgroup_root.clone()));
     }
-    let (mut ebpf, hook) = load::attach(&tree, config.ring_buffer_kib, hooks)?;
+    let (mut ebpf, attached) = load::attach(&tree, config.ring_buffer_kib, hooks)?;
     let maps = Arc::new(Maps::take(&mut ebpf)?);
     let ebpf = Mutex::new(ebpf);
-    Ok((Scanner { tree, maps, ebpf }, hook))
+    Ok((Scanner { tree, maps, ebpf }, attached))
 }
 
 /// Attaches the probes, runs one scan through them, and detaches them.
-pub fn dry_run(config: &Config) -> Result<ExitHook, Error> {
-    let (scanner, hook) = attach(config, ExitHook::LADDER)?;
-    scanner.scan().map(|_| hook)
+pub fn dry_run(config: &Config) -> Result<Attached, Error> {
+    let (scanner, attached) = attach(config, ExitHook::LADDER)?;
+    scanner.scan().map(|_| attached)
 }
 
 impl Watcher {
     pub fn open(config: &Config, hooks: &[ExitHook]) -> Result<Self, Error> {
-        let (scanner, hook) = attach(config, hooks)?;
+        let (scanner, Attached { hook, traffic }) = attach(config, hooks)?;
+        let traffic = traffic.and_then(|()| Traffic::open(&lock(&scanner.ebpf)));
+        let traffic = traffic.inspect_err(|error| {
+            let (cause, fix) = (error.to_string(), TRAFFIC_FIX);
+            tracing::warn!(cause, fix, "lost connections cannot be counted");
+        });
         if let Err(error) = super::pidfd::check_host_pid() {
             let (cause, fix) = (error.to_string(), error.fix());
             tracing::warn!(cause, fix, "containers already running cannot be followed");
@@ -78,6 +88,7 @@ impl Watcher {
             table: Table::default(),
             throttled: Throttled::default(),
             hook,
+            traffic: traffic.ok(),
             lost: 0,
         })
     }
@@ -131,6 +142,9 @@ impl Watcher {
             Event::Throttled => self.throttled.insert(record.cgroup),
             _ => {}
         }
+        if let Some(traffic) = &mut self.traffic {
+            traffic.record(&record);
+        }
         let at = clock::from_monotonic(record.at);
         self.table.record(at, record.cgroup, record.event);
     }
@@ -147,7 +161,7 @@ impl Watcher {
         match step {
             Step::Began => self.table.scan_began(),
             Step::Failed => self.table.scan_failed(),
-            Step::Finished { began, found } => {
+            Step::Finished { began, mut found } => {
                 self.catch_up(clock::now())?;
                 if found.unsettled {
                     self.scans.follow_up();
@@ -156,7 +170,11 @@ impl Watcher {
                 for &cgroup in &found.throttled {
                     self.throttled.insert(cgroup);
                 }
+                let networks = std::mem::take(&mut found.networks);
                 self.table.scan_finished(began, found);
+                if let Some(traffic) = &mut self.traffic {
+                    traffic.scanned(self.table.containers(), &networks);
+                }
             }
         }
         Ok(())

@@ -31,6 +31,8 @@ pub struct Record {
     /// The running total of lost records.
     pub lost: u64,
     pub event: Event,
+    /// The cookie of the network namespace in which a container started.
+    pub network: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -85,6 +87,7 @@ impl Record {
             at: header.at,
             cgroup: header.cgroup,
             lost: header.lost,
+            network: decode(body).filter(|&cookie| cookie != 0 && event == Event::Started),
             event,
         })
     }

@@ -37,6 +37,8 @@ pub struct Scan {
     pub containers: Vec<Scanned>,
     /// The containers whose main process is alive, even if it has left their cgroup.
     pub running: HashSet<u64>,
+    /// The cookie of each container's network namespace, by cgroup ID.
+    pub networks: HashMap<u64, u64>,
     /// The containers whose records the probes dropped during the scan.
     pub throttled: Vec<u64>,
     /// Some container was caught starting or ending, so it is worth another look.
@@ -120,6 +122,7 @@ impl Scanner {
                 sockets: (has_processes && !is_throttled).then_some(sockets),
             });
         }
+        scan.networks = processes.networks();
         scan.running.extend(processes.running);
         Ok(scan)
     }

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use super::{record::Event, scan::Scan, sockets::Sockets};
 use crate::{
     kernel::cgroup::Name,
-    model::{Change, Inventory, NodeInput, Present, Time},
+    model::{Change, Inventory, NodeInput, PodUid, Present, Time},
 };
 
 /// How many signals are kept for a container whose name is yet to be learnt.
@@ -83,6 +83,13 @@ impl Default for Table {
 impl Table {
     pub fn next_report(&mut self) -> Option<NodeInput> {
         self.reports.pop_front()
+    }
+
+    /// Each known container's cgroup ID and pod, and whether it has exited.
+    pub fn containers(&self) -> impl Iterator<Item = (u64, &PodUid, bool)> {
+        self.containers.iter().filter_map(|(&cgroup, container)| {
+            Some((cgroup, &container.name.as_ref()?.pod, container.exited))
+        })
     }
 
     pub fn record(&mut self, at: Time, cgroup: u64, event: Event) {

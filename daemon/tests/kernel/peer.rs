@@ -1,0 +1,141 @@
+//! The actor's commands for traffic. Each acts on a named group of connections.
+
+use std::{
+    collections::HashMap,
+    fs::File,
+    io::{ErrorKind, Read, Write},
+    net::{IpAddr, SocketAddr, TcpListener, TcpStream},
+    os::fd::AsFd,
+    path::Path,
+    process::{Command, Stdio},
+    time::Duration,
+};
+
+use rustix::{
+    io::Errno,
+    net::{self, AddressFamily, SocketFlags, SocketType, sockopt},
+    thread::move_into_link_name_space,
+};
+
+use crate::{redirect::redirect, world::PATIENCE};
+
+#[derive(Default)]
+pub struct Peer {
+    listeners: HashMap<String, TcpListener>,
+    groups: HashMap<String, Vec<TcpStream>>,
+    /// The addresses to call from, where the kernel's choice will not do.
+    sources: Vec<IpAddr>,
+    lingers: bool,
+}
+
+impl Peer {
+    pub fn obey(&mut self, words: &[&str]) -> String {
+        let number = |word: &str| word.parse::<usize>().unwrap();
+        match *words {
+            ["ip", ..] => return ip(&words[1..]).to_string(),
+            ["redirect", from, to] => {
+                return redirect(from.parse().unwrap(), to.parse().unwrap()).to_string();
+            }
+            ["join-network", process] => {
+                let network = File::open(format!("/proc/{process}/ns/net")).unwrap();
+                move_into_link_name_space(network.as_fd(), None).unwrap();
+            }
+            ["call-from", address] => self.sources.push(address.parse().unwrap()),
+            ["linger"] => self.lingers = true,
+            ["serve", port, host] => {
+                let listener = TcpListener::bind(format!("{host}:{port}")).unwrap();
+                self.listeners.insert(port.into(), listener);
+            }
+            ["stop-serving", port] => drop(self.listeners.remove(port).unwrap()),
+            ["take", group, port, count] => {
+                for _ in 0..number(count) {
+                    let (stream, _) = self.listeners[port].accept().unwrap();
+                    self.keep(group, stream);
+                }
+            }
+            ["dial", group, address, count] => {
+                let address = address.parse().unwrap();
+                let refused = (0..number(count)).filter(|_| !self.dial(group, address));
+                return refused.count().to_string();
+            }
+            ["write", group, size] => self.each(group, |mut stream| {
+                stream.write_all(&vec![0; number(size)]).unwrap();
+            }),
+            ["read", group, size] => self.each(group, |mut stream| {
+                stream.read_exact(&mut vec![0; number(size)]).unwrap();
+            }),
+            ["await-data", group] => self.each(group, |stream| _ = stream.peek(&mut [0]).unwrap()),
+            ["write-until-full", group] => self.each(group, |mut stream| {
+                stream.set_nonblocking(true).unwrap();
+                while stream.write(&[0; 65536]).is_ok() {}
+            }),
+            ["reset", group] => {
+                let at_once = Some(Duration::ZERO);
+                self.each(group, |s| sockopt::set_socket_linger(s, at_once).unwrap());
+                self.groups.remove(group);
+            }
+            ["hang-up", group] => drop(self.groups.remove(group).unwrap()),
+            ["count-unanswered", group] => {
+                let all = self.groups[group].iter();
+                return all.filter(|s| is_unanswered(s)).count().to_string();
+            }
+            _ => panic!("unknown command {words:?}"),
+        }
+        "ok".into()
+    }
+
+    fn each(&self, group: &str, action: impl Fn(&TcpStream)) {
+        self.groups[group].iter().for_each(action);
+    }
+
+    fn keep(&mut self, group: &str, stream: TcpStream) {
+        stream.set_nodelay(true).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        self.groups.entry(group.into()).or_default().push(stream);
+    }
+
+    /// False if it is refused.
+    fn dial(&mut self, group: &str, address: SocketAddr) -> bool {
+        let family = match address {
+            SocketAddr::V4(_) => AddressFamily::INET,
+            SocketAddr::V6(_) => AddressFamily::INET6,
+        };
+        let socket = net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None);
+        let socket = socket.unwrap();
+        let mut sources = self.sources.iter();
+        if let Some(&source) = sources.find(|source| source.is_ipv4() == address.is_ipv4()) {
+            net::bind(&socket, &SocketAddr::new(source, 0)).unwrap();
+        }
+        if self.lingers {
+            sockopt::set_socket_linger(&socket, Some(Duration::from_secs(1))).unwrap();
+        }
+        match net::connect(&socket, &address) {
+            Ok(()) => self.keep(group, socket.into()),
+            Err(Errno::CONNREFUSED) => return false,
+            Err(error) => panic!("{address}: {error}"),
+        }
+        true
+    }
+}
+
+/// Waits for an answer or for the connection's end.
+fn is_unanswered(mut stream: &TcpStream) -> bool {
+    match stream.read(&mut [0]) {
+        Ok(size) => size == 0,
+        Err(error) if error.kind() == ErrorKind::ConnectionReset => true,
+        Err(error) => panic!("{error}"),
+    }
+}
+
+fn ip(arguments: &[&str]) -> bool {
+    // The virtual machines have only BusyBox.
+    let has_iproute = Path::new("/sbin/ip").exists();
+    let mut command = Command::new(if has_iproute {
+        "/sbin/ip"
+    } else {
+        "/bin/busybox"
+    });
+    command.args((!has_iproute).then_some("ip")).args(arguments);
+    let status = command.stdin(Stdio::null()).stderr(Stdio::null()).status();
+    status.expect("these tests need iproute2").success()
+}

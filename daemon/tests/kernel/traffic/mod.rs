@@ -1,0 +1,7 @@
+//! The counts of a stopping pod's connections, against what its clients saw.
+
+mod callers;
+mod cuts;
+mod networks;
+mod scene;
+mod stops;

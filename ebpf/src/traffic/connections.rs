@@ -1,0 +1,156 @@
+//! Follows connections through their changes of state.
+
+use aya_ebpf::{
+    helpers::generated::bpf_jiffies64, macros::raw_tracepoint, programs::RawTracePointContext,
+};
+
+use super::{
+    calls, own,
+    pods::{counts, pod_of, route, stop_began},
+    socket::{Sock, jiffy_nanos, net_field},
+};
+use crate::{
+    kernel::{Task, field},
+    listeners,
+    maps::{count, now},
+    traffic_abi::{Counts, Route},
+};
+
+const ESTABLISHED: u8 = 1;
+const SYN_SENT: u8 = 2;
+const SYN_RECV: u8 = 3;
+const FIN_WAIT1: u8 = 4;
+const CLOSE: u8 = 7;
+const CLOSE_WAIT: u8 = 8;
+
+/// Where Istio and Kuma, Linkerd, and Consul redirect inbound connections. An accepted socket
+/// keeps no trace of the port that its client asked for.
+const MESH_PORTS: [u16; 3] = [15006, 4143, 20000];
+
+/// Takes the place of `ew_socket`: a second program would double the cost of every change.
+#[raw_tracepoint(tracepoint = "inet_sock_set_state")]
+fn ew_connection(context: RawTracePointContext) -> i32 {
+    let (sock, old, new): (_, u8, u8) = (Sock(context.arg(0)), context.arg(1), context.arg(2));
+    match (old, new) {
+        (CLOSE, SYN_SENT) => own::connecting(sock),
+        (SYN_SENT, _) => {
+            own::connected(sock, new == ESTABLISHED);
+            if new == CLOSE && sock.is_tcp() {
+                calls::failed(sock);
+            }
+        }
+        (SYN_RECV, ESTABLISHED) => _ = arrived(sock),
+        (ESTABLISHED | CLOSE_WAIT, _) => _ = ended(sock, old, new),
+        _ => {
+            if let Some((container, is_open)) = listeners::report(sock.0, old, new) {
+                calls::listener_changed(container, sock.port(), is_open);
+            }
+        }
+    }
+    0
+}
+
+/// A connection to one of a registered pod's Service ports.
+struct Inbound {
+    route: Route,
+    counts: &'static mut Counts,
+    is_redirected: bool,
+}
+
+impl Inbound {
+    #[inline(always)]
+    fn of(sock: Sock) -> Option<Self> {
+        let port = sock.port();
+        let route = route(sock.network(), port)?;
+        sock.is_tcp().then_some(())?;
+        if route.host_network != 0 {
+            (pod_of(sock.container()?)? == route.pod).then_some(())?;
+        }
+        let (counts, is_redirected) = match counts(route.pod, port) {
+            Some(counts) => (counts, false),
+            None if MESH_PORTS.contains(&port) => (counts(route.pod, route.first_port)?, true),
+            None => return None,
+        };
+        Some(Self {
+            route,
+            counts,
+            is_redirected,
+        })
+    }
+
+    #[inline(always)]
+    fn is_from_pod(&self, sock: Sock) -> bool {
+        self.route.host_network == 0 && sock.is_local()
+    }
+}
+
+#[inline(always)]
+fn arrived(sock: Sock) -> Option<()> {
+    let inbound = Inbound::of(sock)?;
+    (!own::arrived(sock) && !inbound.is_from_pod(sock)).then_some(())?;
+    if inbound.is_redirected {
+        inbound.counts.redirected = 1;
+    }
+    stop_began(inbound.route.pod)?;
+    count(&mut inbound.counts.connections);
+    inbound.counts.last_connection = now();
+    Some(())
+}
+
+#[inline(always)]
+fn ended(sock: Sock, old: u8, new: u8) -> Option<()> {
+    const SHUTDOWN_MASK: u8 = 3;
+    const PF_EXITING: u32 = 4;
+    let inbound = Inbound::of(sock)?;
+    (!own::ended(sock, new != CLOSE_WAIT)).then_some(())?;
+    let began = stop_began(inbound.route.pod)?;
+    let (is_from_pod, counts) = (inbound.is_from_pod(sock), inbound.counts);
+    if inbound.is_redirected {
+        (!is_from_pod).then_some(())?;
+        counts.redirected = 1;
+    }
+    let endings = match is_from_pod {
+        true => &mut counts.inner,
+        false => &mut counts.outer,
+    };
+
+    let accepted_as: u64 = net_field!(sock.0, sock_socket);
+    if accepted_as == 0 {
+        // With an error, it was the client that reset it.
+        if new == CLOSE && sock.error() == 0 {
+            count(&mut endings.queued);
+        }
+        return None;
+    }
+    (old == ESTABLISHED).then_some(())?;
+    let exchange = sock.exchange();
+    // `close` sets this first. A reset or a timeout sets it after the change of state.
+    let shutdown: u8 = net_field!(sock.0, sock_shutdown);
+    if new == FIN_WAIT1 || new == CLOSE && shutdown == SHUTDOWN_MASK {
+        let flags: u32 = field!(Task::current().0, task_flags);
+        let is_dying = flags & PF_EXITING != 0;
+        let is_cut = exchange.is_cut(is_dying);
+        if is_cut {
+            count(&mut endings.cut);
+        }
+        if is_cut || is_dying {
+            count(&mut endings.open_at_exit);
+        }
+    }
+    if !is_from_pod && exchange.was_kept_alive() {
+        let at = last_received(sock);
+        // It is known only to a jiffy, and nothing from before the stop may count.
+        if at > began + jiffy_nanos() && at > counts.last_request {
+            counts.last_request = at;
+        }
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn last_received(sock: Sock) -> u64 {
+    // SAFETY: the helper has no preconditions.
+    let jiffies = unsafe { bpf_jiffies64() } as u32;
+    let age = jiffies.wrapping_sub(net_field!(sock.0, tcp_received_at));
+    now().saturating_sub(u64::from(age) * jiffy_nanos())
+}

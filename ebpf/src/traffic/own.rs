@@ -1,0 +1,152 @@
+//! Connections that are no client's: the kubelet's, the daemon's, and a `hostNetwork` pod's own.
+//!
+//! The caller is known only at `connect`, before the socket has a port. So the socket is noted
+//! then, and its first sequence number, which crosses namespaces and NAT, finds its other end.
+
+use aya_ebpf::{helpers::bpf_get_current_pid_tgid, macros::map, maps::Array};
+
+use super::{
+    pods::{host_route, pod_of},
+    socket::{Sock, jiffy_nanos, net_field, net_offset},
+};
+use crate::{
+    cgroups::container_of,
+    kernel::{Task, read},
+    maps::DAEMON,
+};
+
+const WAYS: usize = 4;
+const ROWS: u32 = 256;
+/// Fewer, since each refusal searches them all.
+const CONNECTING_ROWS: u32 = 32;
+
+/// A fixed table of words other than 0. A full row loses one, so it needs no cleaning.
+type Table = Array<[u64; WAYS]>;
+
+/// Their sockets, until the handshake ends.
+#[map]
+static CONNECTING: Table = Array::with_max_entries(CONNECTING_ROWS, 0);
+/// Their identities, from the caller's end of the handshake to the server's.
+#[map]
+static CONNECTED: Table = Array::with_max_entries(ROWS, 0);
+/// The identities of those that a registered pod holds.
+#[map]
+static ACCEPTED: Table = Array::with_max_entries(ROWS, 0);
+
+#[inline(always)]
+fn hash(word: u64) -> u32 {
+    (word.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as u32
+}
+
+#[inline(always)]
+fn row(table: &Table, rows: u32, word: u64) -> Option<&'static mut [u64; WAYS]> {
+    // SAFETY: an array's values are never freed. A race between processors only loses a word.
+    unsafe { Some(&mut *table.get_ptr_mut(hash(word) % rows)?) }
+}
+
+#[inline(always)]
+fn add(table: &Table, rows: u32, word: u64) {
+    let Some(row) = row(table, rows, word) else {
+        return;
+    };
+    match row {
+        [free @ 0, ..] | [_, free @ 0, ..] | [_, _, free @ 0, _] | [.., free @ 0] => *free = word,
+        _ => *row = [row[1], row[2], row[3], word],
+    }
+}
+
+/// Whether it was there.
+#[inline(always)]
+fn take(table: &Table, rows: u32, word: u64) -> bool {
+    let found = row(table, rows, word).and_then(|row| row.iter_mut().find(|held| **held == word));
+    found.map(|held| *held = 0).is_some()
+}
+
+#[inline(always)]
+fn identity(first_byte: u32, client_port: u16) -> u64 {
+    u64::from(first_byte) << 16 | u64::from(client_port)
+}
+
+#[inline(always)]
+fn identity_at_server(sock: Sock) -> u64 {
+    let received_to: u32 = net_field!(sock.0, tcp_received_to);
+    let bytes: u64 = net_field!(sock.0, tcp_bytes_in);
+    identity(received_to.wrapping_sub(bytes as u32), sock.peer_port())
+}
+
+/// The kubelet's probes linger for one second, whatever its binary is called. Its hooks do not.
+#[inline(always)]
+fn is_kubelet(task: Task, sock: Sock) -> bool {
+    let name: u64 = net_field!(task.leader().0, task_name);
+    let linger: u64 = net_field!(sock.0, sock_linger);
+    let lingers = linger.wrapping_mul(jiffy_nanos()).abs_diff(1_000_000_000) < jiffy_nanos();
+    (name == u64::from_le_bytes(*b"kubelet\0") || lingers) && container_of(task.cgroup()).is_none()
+}
+
+#[inline(always)]
+fn calls_own_pod(sock: Sock) -> Option<()> {
+    let route = host_route(sock.network(), sock.peer_port())?;
+    (pod_of(sock.container()?)? == route.pod).then_some(())
+}
+
+/// The current task has called `connect`.
+#[inline(always)]
+pub fn connecting(sock: Sock) {
+    // An earlier socket at this address, if the end of its handshake was missed.
+    take(&CONNECTING, CONNECTING_ROWS, sock.0);
+    let is_daemon = DAEMON.get(0) == Some(&((bpf_get_current_pid_tgid() >> 32) as u32));
+    if is_daemon || is_kubelet(Task::current(), sock) || calls_own_pod(sock).is_some() {
+        add(&CONNECTING, CONNECTING_ROWS, sock.0);
+    }
+}
+
+/// A caller's handshake is over.
+#[inline(always)]
+pub fn connected(sock: Sock, succeeded: bool) {
+    if take(&CONNECTING, CONNECTING_ROWS, sock.0) && succeeded {
+        let first_byte = net_field!(sock.0, tcp_acknowledged_to);
+        add(&CONNECTED, ROWS, identity(first_byte, sock.port()));
+    }
+}
+
+/// Whether a SYN comes from one of these callers.
+#[inline(always)]
+pub fn sent_syn(sequence: u32) -> bool {
+    for index in 0..CONNECTING_ROWS {
+        // Spelt out, since the verifier cannot follow a loop over a pointer.
+        if let Some(&[a, b, c, d]) = CONNECTING.get(index)
+            && a | b | c | d != 0
+            && (sent(a, sequence) || sent(b, sequence) || sent(c, sequence) || sent(d, sequence))
+        {
+            return true;
+        }
+    }
+    false
+}
+
+#[inline(always)]
+fn sent(sock: u64, sequence: u32) -> bool {
+    sock != 0 && sequence == read::<u32>(sock + net_offset!(tcp_acknowledged_to))
+}
+
+/// Whether a server's new socket is the other end of one of these connections.
+#[inline(always)]
+pub fn arrived(sock: Sock) -> bool {
+    let identity = identity_at_server(sock);
+    let is_own = take(&CONNECTED, ROWS, identity);
+    if is_own {
+        add(&ACCEPTED, ROWS, identity);
+    }
+    is_own
+}
+
+/// The same for a socket that is ending. It is forgotten, unless it will be asked about again.
+#[inline(always)]
+pub fn ended(sock: Sock, is_final: bool) -> bool {
+    let identity = identity_at_server(sock);
+    let is_own = take(&ACCEPTED, ROWS, identity);
+    if is_own && !is_final {
+        add(&ACCEPTED, ROWS, identity);
+    }
+    is_own
+}

@@ -1,0 +1,67 @@
+//! Which pod a connection is for, and whether that pod is stopping.
+
+use aya_ebpf::{bindings::BPF_NOEXIST, macros::map, maps::HashMap};
+
+use crate::traffic_abi::{
+    Counts, Destination, MAX_MEMBERS, MAX_PODS, MAX_PORTS, PodId, Route, ServicePort,
+};
+
+#[map]
+static ROUTES: HashMap<Destination, Route> = HashMap::with_max_entries(MAX_PORTS, 0);
+
+/// By a container's cgroup ID.
+#[map]
+static MEMBERS: HashMap<u64, PodId> = HashMap::with_max_entries(MAX_MEMBERS, 0);
+
+/// When each stop began.
+#[map]
+static STOPS: HashMap<PodId, u64> = HashMap::with_max_entries(MAX_PODS, 0);
+
+#[map]
+static COUNTS: HashMap<ServicePort, Counts> = HashMap::with_max_entries(MAX_PORTS, 0);
+
+#[inline(always)]
+fn copy<K, V: Copy>(map: &HashMap<K, V>, key: K) -> Option<V> {
+    // SAFETY: these maps are preallocated, so a value stays readable even if it is removed.
+    unsafe { map.get(key).copied() }
+}
+
+#[inline(always)]
+pub fn route(network: u64, port: u16) -> Option<Route> {
+    copy(&ROUTES, Destination { network, port: 0 }).or_else(|| host_route(network, port))
+}
+
+#[inline(always)]
+pub fn host_route(network: u64, port: u16) -> Option<Route> {
+    let port = port.into();
+    copy(&ROUTES, Destination { network, port })
+}
+
+#[inline(always)]
+pub fn pod_of(container: u64) -> Option<PodId> {
+    copy(&MEMBERS, container)
+}
+
+#[inline(always)]
+pub fn stop_began(pod: PodId) -> Option<u64> {
+    copy(&STOPS, pod)
+}
+
+/// `None` unless it is one of the pod's Service ports.
+#[inline(always)]
+pub fn counts(pod: PodId, port: u16) -> Option<&'static mut Counts> {
+    let port = port.into();
+    // SAFETY: the map is preallocated. Counts are added atomically, and times are single words.
+    unsafe { Some(&mut *COUNTS.get_ptr_mut(ServicePort { pod, port })?) }
+}
+
+/// A process outside any container has signalled the main process of `container`.
+#[inline(always)]
+pub fn signalled(container: u64, signal: u8, at: u64) {
+    // HUP, CHLD, CONT, STOP and URG. An image can name nearly any other as its stop signal.
+    if !matches!(signal, 1 | 17 | 18 | 19 | 23)
+        && let Some(pod) = pod_of(container)
+    {
+        let _ = STOPS.insert(pod, at, BPF_NOEXIST.into());
+    }
+}
