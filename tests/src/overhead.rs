@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 use std::fs;
-use std::net::{TcpListener, TcpStream, UdpSocket};
+use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 use std::time::Duration;
 
@@ -55,12 +55,17 @@ fn measure_here() -> Result<Vec<Cost>> {
         let _client = TcpStream::connect(listener.local_addr()?)?;
         Ok(listener.accept().map(drop)?)
     };
-    // The dearest kind of drop that is no pod's: it finds no socket, so its headers are read.
-    let (sender, held) = (UdpSocket::bind("127.0.0.1:0")?, UdpSocket::bind("127.0.0.1:0")?);
-    // It keeps the port ours, and takes nothing from `sender`.
-    held.connect(held.local_addr()?)?;
-    let closed = held.local_addr()?;
-    let dropped_packet = || Ok(sender.send_to(&[0], closed).map(drop)?);
+    // The dearest kind of drop is a refused SYN, since its headers are read. A client's own port
+    // is one that nobody can be listening on.
+    let holder = (
+        TcpStream::connect(listener.local_addr()?)?,
+        listener.accept()?,
+    );
+    let closed = holder.0.local_addr()?;
+    let dropped_packet = || {
+        ensure!(TcpStream::connect(closed).is_err(), "{closed} is open");
+        Ok(())
+    };
     Ok(vec![
         cost("exit", "ew_exit", &process)?,
         cost("exec", "ew_exec", &process)?,
