@@ -12,6 +12,10 @@ pub const MAX_MEMBERS: u32 = 2048;
 /// How many closed ports are remembered for one pod.
 pub const MAX_CLOSED_PORTS: usize = 16;
 
+/// Where Istio and Kuma, Linkerd, and Consul redirect inbound connections. An accepted socket
+/// keeps no trace of the port that its client asked for.
+pub const MESH_PORTS: [u16; 3] = [15006, 4143, 20000];
+
 /// The daemon's number for a registered pod. It is never used again.
 pub type PodId = u32;
 
@@ -34,6 +38,34 @@ pub struct Route {
     pub first_port: u16,
     /// Not 0 if the pod shares the node's network.
     pub host_network: u16,
+}
+
+/// The one value of the `WATCHED` map. It spares most of the node's traffic the other maps.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Watched {
+    pub ports: Filter,
+    pub networks: Filter,
+}
+
+/// A set of numbers that may seem to hold a few more.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Filter([u64; 64]);
+
+impl Filter {
+    #[cfg(not(target_arch = "bpf"))]
+    pub fn of(numbers: impl Iterator<Item = u64>) -> Self {
+        let mut words = [0; 64];
+        numbers.for_each(|number| words[(number / 64 % 64) as usize] |= 1 << (number % 64));
+        Self(words)
+    }
+
+    #[cfg(target_arch = "bpf")]
+    #[inline(always)]
+    pub fn may_hold(&self, number: u64) -> bool {
+        self.0[(number / 64 % 64) as usize] >> (number % 64) & 1 == 1
+    }
 }
 
 /// A key of the `COUNTS` map.
@@ -99,7 +131,6 @@ pub struct Constants {
 
 layout! {
     NetworkLayout:
-    task_name = "task_struct.comm",
     namespaces_network = "nsproxy.net_ns",
     network_cookie = "net.net_cookie",
     device_network = "net_device.nd_net.net",

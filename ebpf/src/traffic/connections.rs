@@ -6,14 +6,14 @@ use aya_ebpf::{
 
 use super::{
     calls, own,
-    pods::{counts, pod_of, route, stop_began},
+    pods::{counts, host_route, pod_of, pod_route, stop_began, watched_network, watched_port},
     socket::{Sock, jiffy_nanos, net_field},
 };
 use crate::{
     kernel::{Task, field},
     listeners,
     maps::{count, now},
-    traffic_abi::{Counts, Route},
+    traffic_abi::{Counts, MESH_PORTS, Route},
 };
 
 const ESTABLISHED: u8 = 1;
@@ -22,10 +22,6 @@ const SYN_RECV: u8 = 3;
 const FIN_WAIT1: u8 = 4;
 const CLOSE: u8 = 7;
 const CLOSE_WAIT: u8 = 8;
-
-/// Where Istio and Kuma, Linkerd, and Consul redirect inbound connections. An accepted socket
-/// keeps no trace of the port that its client asked for.
-const MESH_PORTS: [u16; 3] = [15006, 4143, 20000];
 
 /// Takes the place of `ew_socket`: a second program would double the cost of every change.
 #[raw_tracepoint(tracepoint = "inet_sock_set_state")]
@@ -60,8 +56,9 @@ struct Inbound {
 impl Inbound {
     #[inline(always)]
     fn of(sock: Sock) -> Option<Self> {
-        let port = sock.port();
-        let route = route(sock.network(), port)?;
+        let port = watched_port(sock.port())?;
+        let network = watched_network(sock.network())?;
+        let route = pod_route(network).or_else(|| host_route(network, port))?;
         sock.is_tcp().then_some(())?;
         if route.host_network != 0 {
             (pod_of(sock.container()?)? == route.pod).then_some(())?;

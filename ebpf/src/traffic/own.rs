@@ -3,10 +3,14 @@
 //! The caller is known only at `connect`, before the socket has a port. So the socket is noted
 //! then, and its first sequence number, which crosses namespaces and NAT, finds its other end.
 
-use aya_ebpf::{helpers::bpf_get_current_pid_tgid, macros::map, maps::Array};
+use aya_ebpf::{
+    helpers::{bpf_get_current_comm, bpf_get_current_pid_tgid},
+    macros::map,
+    maps::Array,
+};
 
 use super::{
-    pods::{host_route, pod_of},
+    pods::{host_route, pod_of, watched_port},
     socket::{Sock, jiffy_nanos, net_field, net_offset},
 };
 use crate::{
@@ -76,16 +80,19 @@ fn identity_at_server(sock: Sock) -> u64 {
 
 /// The kubelet's probes linger for one second, whatever its binary is called. Its hooks do not.
 #[inline(always)]
-fn is_kubelet(task: Task, sock: Sock) -> bool {
-    let name: u64 = net_field!(task.leader().0, task_name);
+fn is_kubelet(sock: Sock) -> bool {
+    let name = bpf_get_current_comm().unwrap_or_default();
+    let name = name.first_chunk().copied().map(u64::from_le_bytes);
     let linger: u64 = net_field!(sock.0, sock_linger);
     let lingers = linger.wrapping_mul(jiffy_nanos()).abs_diff(1_000_000_000) < jiffy_nanos();
-    (name == u64::from_le_bytes(*b"kubelet\0") || lingers) && container_of(task.cgroup()).is_none()
+    (name == Some(u64::from_le_bytes(*b"kubelet\0")) || lingers)
+        && container_of(Task::current().cgroup()).is_none()
 }
 
 #[inline(always)]
 fn calls_own_pod(sock: Sock) -> Option<()> {
-    let route = host_route(sock.network(), sock.peer_port())?;
+    let port = watched_port(sock.peer_port())?;
+    let route = host_route(sock.network(), port)?;
     (pod_of(sock.container()?)? == route.pod).then_some(())
 }
 
@@ -95,7 +102,7 @@ pub fn connecting(sock: Sock) {
     // An earlier socket at this address, if the end of its handshake was missed.
     take(&CONNECTING, CONNECTING_ROWS, sock.0);
     let is_daemon = DAEMON.get(0) == Some(&((bpf_get_current_pid_tgid() >> 32) as u32));
-    if is_daemon || is_kubelet(Task::current(), sock) || calls_own_pod(sock).is_some() {
+    if is_daemon || is_kubelet(sock) || calls_own_pod(sock).is_some() {
         add(&CONNECTING, CONNECTING_ROWS, sock.0);
     }
 }

@@ -1,10 +1,17 @@
 //! Which pod a connection is for, and whether that pod is stopping.
 
-use aya_ebpf::{bindings::BPF_NOEXIST, macros::map, maps::HashMap};
+use aya_ebpf::{
+    bindings::BPF_NOEXIST,
+    macros::map,
+    maps::{Array, HashMap},
+};
 
 use crate::traffic_abi::{
-    Counts, Destination, MAX_MEMBERS, MAX_PODS, MAX_PORTS, PodId, Route, ServicePort,
+    Counts, Destination, MAX_MEMBERS, MAX_PODS, MAX_PORTS, PodId, Route, ServicePort, Watched,
 };
+
+#[map]
+static WATCHED: Array<Watched> = Array::with_max_entries(1, 0);
 
 #[map]
 static ROUTES: HashMap<Destination, Route> = HashMap::with_max_entries(MAX_PORTS, 0);
@@ -27,8 +34,23 @@ fn copy<K, V: Copy>(map: &HashMap<K, V>, key: K) -> Option<V> {
 }
 
 #[inline(always)]
-pub fn route(network: u64, port: u16) -> Option<Route> {
-    copy(&ROUTES, Destination { network, port: 0 }).or_else(|| host_route(network, port))
+pub fn watched_port(port: u16) -> Option<u16> {
+    WATCHED.get(0)?.ports.may_hold(port.into()).then_some(port)
+}
+
+#[inline(always)]
+pub fn watched_network(network: u64) -> Option<u64> {
+    WATCHED
+        .get(0)?
+        .networks
+        .may_hold(network)
+        .then_some(network)
+}
+
+/// To a pod that has the network to itself.
+#[inline(always)]
+pub fn pod_route(network: u64) -> Option<Route> {
+    copy(&ROUTES, Destination { network, port: 0 })
 }
 
 #[inline(always)]

@@ -4,7 +4,7 @@ use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
 
 use super::{
     own,
-    pods::{counts, route, stop_began},
+    pods::{counts, host_route, pod_route, stop_began, watched_network, watched_port},
     socket::{CONSTANTS, IPPROTO_TCP, cookie, is_local4, is_local6, net_field, net_offset},
 };
 use crate::{
@@ -26,6 +26,13 @@ fn found_no_socket(packet: u64) -> Option<()> {
     const SYN: u8 = 0x02;
     const RST: u8 = 0x04;
     const ACK: u8 = 0x10;
+    let device: u64 = net_field!(packet, packet_device);
+    let network = watched_network(cookie(net_field!(device, device_network)))?;
+    let route = pod_route(network);
+    if let Some(route) = route {
+        stop_began(route.pod)?;
+    }
+
     let head: u64 = net_field!(packet, packet_head);
     let ip: u16 = net_field!(packet, packet_ip_header);
     let ip = head + u64::from(ip);
@@ -37,8 +44,7 @@ fn found_no_socket(packet: u64) -> Option<()> {
     (tcp[13] & (SYN | RST | ACK) == SYN).then_some(())?;
 
     let port = u16::from_be_bytes([tcp[2], tcp[3]]);
-    let device: u64 = net_field!(packet, packet_device);
-    let route = route(cookie(net_field!(device, device_network)), port)?;
+    let route = route.or_else(|| host_route(network, watched_port(port)?))?;
     stop_began(route.pod)?;
     let is_local = match is_v4 {
         true => is_local4(read(ip + 12), read(ip + 16)),

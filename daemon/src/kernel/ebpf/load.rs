@@ -43,6 +43,8 @@ unsafe impl Pod for traffic_abi::Destination {}
 // SAFETY: as above.
 unsafe impl Pod for traffic_abi::Route {}
 // SAFETY: as above.
+unsafe impl Pod for traffic_abi::Watched {}
+// SAFETY: as above.
 unsafe impl Pod for traffic_abi::ServicePort {}
 // SAFETY: as above.
 unsafe impl Pod for traffic_abi::Counts {}

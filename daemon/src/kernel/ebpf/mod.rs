@@ -71,7 +71,7 @@ pub fn dry_run(config: &Config) -> Result<Attached, Error> {
 impl Watcher {
     pub fn open(config: &Config, hooks: &[ExitHook]) -> Result<Self, Error> {
         let (scanner, Attached { hook, traffic }) = attach(config, hooks)?;
-        let traffic = traffic.and_then(|()| Traffic::open(&lock(&scanner.ebpf)));
+        let traffic = traffic.and_then(|()| Traffic::open(&mut lock(&scanner.ebpf)));
         let traffic = traffic.inspect_err(|error| {
             let (cause, fix) = (error.to_string(), TRAFFIC_FIX);
             tracing::warn!(cause, fix, "lost connections cannot be counted");

@@ -5,12 +5,20 @@ use std::{
     sync::Arc,
 };
 
+use aya::{
+    Ebpf,
+    maps::{Array, MapData},
+};
+
 use super::{containers::Containers, maps::Maps};
 use crate::{
     kernel::{
-        ebpf::record::{Event, Record},
+        ebpf::{
+            maps::take,
+            record::{Event, Record},
+        },
         error::Error,
-        traffic_abi::{Destination, PodId, Route},
+        traffic_abi::{Destination, Filter, MESH_PORTS, PodId, Route, Watched},
     },
     model::{PodTraffic, PodUid},
 };
@@ -23,6 +31,7 @@ pub struct Traffic {
     pods: HashMap<PodUid, Pod>,
     /// What the `ROUTES` map holds.
     routes: HashMap<Destination, (PodUid, Route)>,
+    watched: Array<MapData, Watched>,
     last_id: PodId,
 }
 
@@ -84,13 +93,14 @@ impl Pod {
 }
 
 impl Traffic {
-    pub fn open(ebpf: &aya::Ebpf) -> Result<Self, Error> {
+    pub fn open(ebpf: &mut Ebpf) -> Result<Self, Error> {
         Ok(Self {
             shared: Arc::new(Maps::open(ebpf)?),
             maps: Maps::open(ebpf)?,
             containers: Containers::default(),
             pods: HashMap::new(),
             routes: HashMap::new(),
+            watched: take(ebpf, "WATCHED")?,
             last_id: 0,
         })
     }
@@ -111,6 +121,7 @@ impl Traffic {
         pod.ports = ports.iter().copied().filter(|&port| port != 0).collect();
         pod.host_network = host_network;
         self.update(uid);
+        self.write_filters();
     }
 
     pub fn forget(&mut self, uid: &PodUid) {
@@ -126,6 +137,7 @@ impl Traffic {
         }
         self.maps.remove_pod(pod.id);
         self.retry();
+        self.write_filters();
     }
 
     pub fn begin_stop(&mut self, uid: &PodUid) {
@@ -161,6 +173,7 @@ impl Traffic {
         if let Some(uid) = changed {
             self.update(&uid);
             self.retry();
+            self.write_filters();
         }
     }
 
@@ -173,6 +186,17 @@ impl Traffic {
         for uid in Vec::from_iter(self.pods.keys().cloned()) {
             self.update(&uid);
         }
+        self.write_filters();
+    }
+
+    fn write_filters(&mut self) {
+        let ports = self.pods.values().flat_map(|pod| &pod.added_ports);
+        let watched = Watched {
+            ports: Filter::of(ports.chain(&MESH_PORTS).map(|&port| port.into())),
+            networks: Filter::of(self.routes.keys().map(|route| route.network)),
+        };
+        // An array's first value is always there to be written.
+        let _ = self.watched.set(0, watched, 0);
     }
 
     /// Offers room, or a port of the node, to the pods that lacked it.
