@@ -198,7 +198,12 @@ fn hide_from_btf(name: &str) -> tempfile::NamedTempFile {
 
 #[test]
 fn a_kernel_that_cannot_count_connections_still_shows_exits_signals_and_listeners() {
-    for name in ["snd_wl1", "SKB_DROP_REASON_NO_SOCKET"] {
+    // A field, a constant, and the tracepoint of the second probe, which fails after the first.
+    for name in [
+        "snd_wl1",
+        "SKB_DROP_REASON_NO_SOCKET",
+        "btf_trace_inet_sock_set_state",
+    ] {
         let world = World::new();
         let config = world.config(Source::Ebpf);
         let without = || {

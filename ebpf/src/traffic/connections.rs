@@ -1,16 +1,17 @@
 //! Follows connections through their changes of state.
 
 use aya_ebpf::{
-    helpers::generated::bpf_jiffies64, macros::raw_tracepoint, programs::RawTracePointContext,
+    helpers::generated::bpf_jiffies64, macros::btf_tracepoint, programs::BtfTracePointContext,
 };
 
 use super::{
     calls, own,
     pods::{counts, host_route, pod_of, pod_route, stop_began, watched_network, watched_port},
     socket::{Sock, jiffy_nanos, net_field},
+    traced::Traced,
 };
 use crate::{
-    kernel::{Task, field},
+    kernel::{Task, field, offset},
     listeners,
     maps::{count, now},
     traffic_abi::{Counts, MESH_PORTS, Route},
@@ -24,19 +25,22 @@ const CLOSE: u8 = 7;
 const CLOSE_WAIT: u8 = 8;
 
 /// Takes the place of `ew_socket`: a second program would double the cost of every change.
-#[raw_tracepoint(tracepoint = "inet_sock_set_state")]
-fn ew_connection(context: RawTracePointContext) -> i32 {
-    let (sock, old, new): (_, u8, u8) = (Sock(context.arg(0)), context.arg(1), context.arg(2));
+#[btf_tracepoint(function = "inet_sock_set_state")]
+fn ew_connection(context: BtfTracePointContext) -> i32 {
+    let (traced, old, new): (_, u8, u8) = (Traced(context.arg(0)), context.arg(1), context.arg(2));
+    let sock = Sock(traced.address());
+    // The port that can be loaded directly is cleared before a close is traced.
+    let may_be_inbound = || new == CLOSE || watched_port(traced.load(offset!(sock_port))).is_some();
     match (old, new) {
-        (CLOSE, SYN_SENT) => own::connecting(sock),
+        (CLOSE, SYN_SENT) => own::connecting(sock, traced),
         (SYN_SENT, _) => {
             own::connected(sock, new == ESTABLISHED);
             if new == CLOSE && sock.is_tcp() {
                 calls::failed(sock);
             }
         }
-        (SYN_RECV, ESTABLISHED) => _ = arrived(sock),
-        (ESTABLISHED | CLOSE_WAIT, _) => _ = ended(sock, old, new),
+        (SYN_RECV, ESTABLISHED) if may_be_inbound() => _ = arrived(sock),
+        (ESTABLISHED | CLOSE_WAIT, _) if may_be_inbound() => _ = ended(sock, old, new),
         _ => {
             if let Some((container, is_open)) = listeners::report(sock.0, old, new) {
                 calls::listener_changed(container, sock.port(), is_open);

@@ -7,3 +7,4 @@ mod own;
 pub mod pods;
 mod refusals;
 pub mod socket;
+mod traced;

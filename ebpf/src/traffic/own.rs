@@ -12,6 +12,7 @@ use aya_ebpf::{
 use super::{
     pods::{host_route, pod_of, watched_port},
     socket::{Sock, jiffy_nanos, net_field, net_offset},
+    traced::Traced,
 };
 use crate::{
     cgroups::container_of,
@@ -80,29 +81,29 @@ fn identity_at_server(sock: Sock) -> u64 {
 
 /// The kubelet's probes linger for one second, whatever its binary is called. Its hooks do not.
 #[inline(always)]
-fn is_kubelet(sock: Sock) -> bool {
+fn is_kubelet(traced: Traced) -> bool {
     let name = bpf_get_current_comm().unwrap_or_default();
     let name = name.first_chunk().copied().map(u64::from_le_bytes);
-    let linger: u64 = net_field!(sock.0, sock_linger);
+    let linger: u64 = traced.load(net_offset!(sock_linger));
     let lingers = linger.wrapping_mul(jiffy_nanos()).abs_diff(1_000_000_000) < jiffy_nanos();
     (name == Some(u64::from_le_bytes(*b"kubelet\0")) || lingers)
         && container_of(Task::current().cgroup()).is_none()
 }
 
 #[inline(always)]
-fn calls_own_pod(sock: Sock) -> Option<()> {
-    let port = watched_port(sock.peer_port())?;
+fn calls_own_pod(sock: Sock, traced: Traced) -> Option<()> {
+    let port = watched_port(u16::from_be(traced.load(net_offset!(sock_peer_port))))?;
     let route = host_route(sock.network(), port)?;
     (pod_of(sock.container()?)? == route.pod).then_some(())
 }
 
 /// The current task has called `connect`.
 #[inline(always)]
-pub fn connecting(sock: Sock) {
+pub fn connecting(sock: Sock, traced: Traced) {
     // An earlier socket at this address, if the end of its handshake was missed.
     take(&CONNECTING, CONNECTING_ROWS, sock.0);
     let is_daemon = DAEMON.get(0) == Some(&((bpf_get_current_pid_tgid() >> 32) as u32));
-    if is_daemon || is_kubelet(sock) || calls_own_pod(sock).is_some() {
+    if is_daemon || is_kubelet(traced) || calls_own_pod(sock, traced).is_some() {
         add(&CONNECTING, CONNECTING_ROWS, sock.0);
     }
 }

@@ -1,38 +1,41 @@
 //! Connection attempts that find no listener. Only IP and TCP headers are read.
 
-use aya_ebpf::{macros::raw_tracepoint, programs::RawTracePointContext};
+use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 
 use super::{
     own,
     pods::{counts, host_route, pod_route, stop_began, watched_network, watched_port},
-    socket::{CONSTANTS, IPPROTO_TCP, cookie, is_local4, is_local6, net_field, net_offset},
+    socket::{CONSTANTS, IPPROTO_TCP, is_local4, is_local6, net_field, net_offset},
+    traced::Traced,
 };
 use crate::{
     kernel::{read, setting},
     maps::{count, now},
 };
 
-#[raw_tracepoint(tracepoint = "kfree_skb")]
-fn ew_drop(context: RawTracePointContext) -> i32 {
+#[btf_tracepoint(function = "kfree_skb")]
+fn ew_drop(context: BtfTracePointContext) -> i32 {
     let reason: u32 = context.arg(2);
     if reason == setting(&CONSTANTS.no_socket) {
-        found_no_socket(context.arg(0));
+        found_no_socket(Traced(context.arg(0)));
     }
     0
 }
 
 #[inline(always)]
-fn found_no_socket(packet: u64) -> Option<()> {
+fn found_no_socket(packet: Traced) -> Option<()> {
     const SYN: u8 = 0x02;
     const RST: u8 = 0x04;
     const ACK: u8 = 0x10;
-    let device: u64 = net_field!(packet, packet_device);
-    let network = watched_network(cookie(net_field!(device, device_network)))?;
+    let device = packet.follow(net_offset!(packet_device));
+    let network = device.follow(net_offset!(device_network));
+    let network = watched_network(network.load(net_offset!(network_cookie)))?;
     let route = pod_route(network);
     if let Some(route) = route {
         stop_began(route.pod)?;
     }
 
+    let packet = packet.address();
     let head: u64 = net_field!(packet, packet_head);
     let ip: u16 = net_field!(packet, packet_ip_header);
     let ip = head + u64::from(ip);

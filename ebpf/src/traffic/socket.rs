@@ -40,7 +40,7 @@ pub fn jiffy_nanos() -> u64 {
 }
 
 #[inline(always)]
-pub fn cookie(network: u64) -> u64 {
+fn cookie(network: u64) -> u64 {
     net_field!(network, network_cookie)
 }
 

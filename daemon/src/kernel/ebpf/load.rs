@@ -4,7 +4,7 @@
 
 use aya::{
     Ebpf, EbpfLoader, Pod,
-    programs::{FEntry, Iter, Program, ProgramError, RawTracePoint},
+    programs::{BtfTracePoint, FEntry, Iter, Program, ProgramError, RawTracePoint},
 };
 use rustix::thread::{CapabilitySet, capabilities};
 use tracing::{info, warn};
@@ -165,7 +165,7 @@ pub fn attach(tree: &Tree, ring_kib: u32, hooks: &[ExitHook]) -> Result<(Ebpf, A
         with_program(&mut ebpf, name, |iter: &mut Iter| iter.load(target, &btf))?;
     }
     let hook = attach_exit(&mut ebpf, &kernel, &btf, hooks)?;
-    let traffic = kernel.network.and_then(|_| attach_traffic(&mut ebpf));
+    let traffic = kernel.network.and_then(|_| attach_traffic(&mut ebpf, &btf));
     if traffic.is_err() {
         attach_tracepoint(&mut ebpf, "ew_socket", SOCKET_STATE)?;
     }
@@ -176,10 +176,16 @@ pub fn attach(tree: &Tree, ring_kib: u32, hooks: &[ExitHook]) -> Result<(Ebpf, A
 }
 
 /// Attaches both or neither. `ew_connection` does the work of `ew_socket` too.
-fn attach_traffic(ebpf: &mut Ebpf) -> Result<(), Error> {
-    attach_tracepoint(ebpf, "ew_drop", "kfree_skb")?;
-    attach_tracepoint(ebpf, "ew_connection", SOCKET_STATE).inspect_err(|_| {
-        let _ = with_program(ebpf, "ew_drop", |probe: &mut RawTracePoint| probe.unload());
+fn attach_traffic(ebpf: &mut Ebpf, btf: &aya::Btf) -> Result<(), Error> {
+    let mut attach = |name, tracepoint| {
+        with_program(ebpf, name, |probe: &mut BtfTracePoint| {
+            probe.load(tracepoint, btf)?;
+            probe.attach().map(drop)
+        })
+    };
+    attach("ew_drop", "kfree_skb")?;
+    attach("ew_connection", SOCKET_STATE).inspect_err(|_| {
+        let _ = with_program(ebpf, "ew_drop", |probe: &mut BtfTracePoint| probe.unload());
     })
 }
 
