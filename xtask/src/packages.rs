@@ -103,24 +103,37 @@ pub fn conda(name: &str, specs: &[&str]) -> Result<Prefix> {
 /// Debian packages, with whichever of their dependencies the machine lacks, cached as `name`.
 pub fn debian(name: &str, packages: &[&str]) -> Result<Prefix> {
     cached(&format!("deb/{name}"), |root| {
-        let plan = apt_get()?
-            .args(["install", "--simulate", "--no-install-recommends"])
-            .args(packages)
-            .read()
-            .context(STALE_LISTS)?;
-        let lacking = plan
-            .lines()
-            .filter_map(|line| line.strip_prefix("Inst ")?.split(' ').next());
-        let mut all: Vec<&str> = lacking.chain(packages.iter().copied()).collect();
-        all.sort_unstable();
-        all.dedup();
-        unpack(&all, root)
+        unpack_with_dependencies(&[], packages, root)
     })
+}
+
+/// Debian packages with all their dependencies, as a root file system needs them.
+pub fn unpack_debian_root(packages: &[&str], root: &Path) -> Result<()> {
+    let nothing_installed = ["--option", "Dir::State::status=/dev/null"];
+    // The machine's own cache must not be rebuilt from that pretence.
+    let no_cache = ["--option", "Dir::Cache::pkgcache="];
+    unpack_with_dependencies(&[nothing_installed, no_cache].concat(), packages, root)
+}
+
+fn unpack_with_dependencies(apt_options: &[&str], packages: &[&str], root: &Path) -> Result<()> {
+    let plan = apt_get()?
+        .args(apt_options)
+        .args(["install", "--simulate", "--no-install-recommends"])
+        .args(packages)
+        .read()
+        .context(STALE_LISTS)?;
+    let lacking = plan
+        .lines()
+        .filter_map(|line| line.strip_prefix("Inst ")?.split(' ').next());
+    let mut all: Vec<&str> = lacking.chain(packages.iter().copied()).collect();
+    all.sort_unstable();
+    all.dedup();
+    unpack(apt_options, &all, root)
 }
 
 /// Exactly these Debian packages, without their dependencies, cached as `name`.
 pub fn debian_alone(name: &str, packages: &[&str]) -> Result<Prefix> {
-    cached(&format!("deb/{name}"), |root| unpack(packages, root))
+    cached(&format!("deb/{name}"), |root| unpack(&[], packages, root))
 }
 
 const STALE_LISTS: &str = "apt cannot supply the packages; `apt-get update` may fix that";
@@ -129,9 +142,10 @@ fn apt_get() -> Result<Command> {
     require("apt-get", "this task needs Debian 12 or a relative of it").map(Command::new)
 }
 
-fn unpack(packages: &[&str], root: &Path) -> Result<()> {
+fn unpack(apt_options: &[&str], packages: &[&str], root: &Path) -> Result<()> {
     let downloads = tempfile::tempdir()?;
     apt_get()?
+        .args(apt_options)
         .arg("download")
         .args(packages)
         .current_dir(&downloads)

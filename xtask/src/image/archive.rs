@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use tar::{Builder, EntryType, Header};
+use tar::{Builder, EntryType, Header, HeaderMode};
 
 const MEDIA: &str = "application/vnd.oci.image";
 
@@ -35,6 +35,26 @@ impl Image {
         let mut header = header(0o777, 0);
         header.set_entry_type(EntryType::Symlink);
         self.layer.append_link(&mut header, path, target)?;
+        Ok(self)
+    }
+
+    /// Adds all that is under `root`, in the order of its names.
+    pub fn tree(mut self, root: &Path) -> Result<Self> {
+        self.layer.mode(HeaderMode::Deterministic);
+        self.layer.follow_symlinks(false);
+        let mut pending = vec![root.to_owned()];
+        while let Some(path) = pending.pop() {
+            if path != root {
+                let name = path.strip_prefix(root)?;
+                self.layer.append_path_with_name(&path, name)?;
+            }
+            if path.symlink_metadata()?.is_dir() {
+                let entries = fs::read_dir(&path)?.map(|entry| Ok(entry?.path()));
+                let mut entries = entries.collect::<Result<Vec<_>>>()?;
+                entries.sort_by(|a, b| b.cmp(a));
+                pending.extend(entries);
+            }
+        }
         Ok(self)
     }
 

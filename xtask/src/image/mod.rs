@@ -1,6 +1,7 @@
 //! Container images, built with no container engine.
 
 mod archive;
+mod servers;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -74,8 +75,8 @@ pub fn for_tests(name: &str) -> PathBuf {
 }
 
 /// The images that [`workloads`] writes.
-pub fn workload_tarballs() -> [PathBuf; 3] {
-    ["workload", "workload-sigquit", "workload-shell"].map(for_tests)
+pub fn workload_tarballs() -> [PathBuf; 4] {
+    ["workload", "workload-sigquit", "workload-shell", "servers"].map(for_tests)
 }
 
 /// Every image built so far, oldest first, so that the newest of one name is imported last.
@@ -99,10 +100,11 @@ fn pack_daemon(binary: &Path, destination: &Path) -> Result<()> {
         .write("docker.io/library/exitwatch:dev", destination)
 }
 
-/// The test workload: alone, with SIGQUIT as its stop signal, and beside a shell.
+/// The test workload: alone, with SIGQUIT as its stop signal, and beside a shell. Also the real
+/// servers.
 pub fn workloads() -> Result<()> {
     let binary = static_binary("workload", Profile::Dev)?;
-    let [plain, sigquit, shell] = workload_tarballs();
+    let [plain, sigquit, shell, real_servers] = workload_tarballs();
     let name = |tag| format!("docker.io/library/workload:{tag}");
     let image = |signal| {
         let config =
@@ -115,7 +117,8 @@ pub fn workloads() -> Result<()> {
     for applet in ["sh", "sleep", "kill", "cat", "true", "false", "wget"] {
         with_shell = with_shell.link(&format!("bin/{applet}"), "busybox")?;
     }
-    with_shell.write(&name("shell"), &shell)
+    with_shell.write(&name("shell"), &shell)?;
+    servers::link_at(&real_servers)
 }
 
 /// The image of each pod's sandbox. It needs no compiler, so neither does a node.
