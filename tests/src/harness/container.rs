@@ -110,6 +110,13 @@ impl Container {
         self.readiness(http_action(port, "/ready"))
     }
 
+    /// A readiness probe, 1 s × 3 unless `probe` says otherwise, in place of any other.
+    pub fn probed_each_second(self, probe: Value) -> Self {
+        self.set(json!({"readinessProbe": null}))
+            .readiness(json!({"periodSeconds": 1}))
+            .set(json!({"readinessProbe": probe}))
+    }
+
     pub fn pre_stop(self, hook: Value) -> Self {
         self.set(json!({"lifecycle": {"preStop": hook}}))
     }

@@ -1,31 +1,26 @@
 //! A steady client of a Service, through its ClusterIP.
 
 use std::collections::HashSet;
-use std::sync::{Arc, Mutex};
+use std::net::SocketAddr;
 use std::time::{Duration, SystemTime};
 
-use tokio::task::{JoinHandle, JoinSet};
-
-use super::cluster::{block_on, lock, runtime};
+use super::attempts::Attempts;
+use super::clients::{Client, paced};
+use super::cluster::block_on;
+use super::connection::Patience;
 use super::{Namespace, Pod, http, wait_until};
 
-/// 50 requests a second, each on a new connection, for five minutes at most.
-const INTERVAL: Duration = Duration::from_millis(20);
-const MOST_REQUESTS: usize = 15_000;
+/// Requests a second, each on a new connection.
+const RATE: u32 = 50;
 const TIMEOUT: Duration = Duration::from_secs(2);
 
-pub struct Traffic {
-    tally: Arc<Mutex<Tally>>,
-    client: JoinHandle<()>,
-}
+pub struct Traffic(Client);
 
 /// When each finished request was sent.
 #[derive(Clone, Default)]
 pub struct Tally {
     pub answered: Vec<SystemTime>,
     pub lost: Vec<SystemTime>,
-    sent: usize,
-    stopping: bool,
 }
 
 impl Namespace {
@@ -33,45 +28,42 @@ impl Namespace {
     #[track_caller]
     pub fn traffic(&self, service: &str, pods: &[Pod]) -> Traffic {
         let address = self.service_address(service);
-        let mut silent: HashSet<_> = pods.iter().map(|pod| pod.name.clone()).collect();
-        wait_until(&format!("every pod to answer through {service}"), || {
-            if let Ok((200, name)) = block_on(http::get_within(TIMEOUT, address, "/")) {
-                silent.remove(&name);
-            }
-            silent.is_empty()
-        });
-
-        let tally = Arc::new(Mutex::new(Tally::default()));
-        let shared = tally.clone();
-        let client = runtime().spawn(async move {
-            let (mut ticks, mut requests) = (tokio::time::interval(INTERVAL), JoinSet::new());
-            while lock(&shared).may_send() {
-                ticks.tick().await;
-                let tally = shared.clone();
-                requests.spawn(async move {
-                    let sent = SystemTime::now();
-                    match http::get_within(TIMEOUT, address, "/").await {
-                        Ok((200, _)) => lock(&tally).answered.push(sent),
-                        _ => lock(&tally).lost.push(sent),
-                    }
-                });
-            }
-            requests.join_all().await;
-        });
-        Traffic { tally, client }
+        wait_for_answers(address, service, pods);
+        let patience = Patience {
+            connect: TIMEOUT,
+            answer: TIMEOUT,
+        };
+        Traffic(paced(move || Some(address), "/", RATE, patience))
     }
 }
 
-impl Tally {
-    fn may_send(&mut self) -> bool {
-        self.sent += 1;
-        !self.stopping && self.sent <= MOST_REQUESTS
+#[track_caller]
+pub(super) fn wait_for_answers(address: SocketAddr, through: &str, pods: &[Pod]) {
+    let mut silent: HashSet<_> = pods.iter().map(|pod| pod.name.clone()).collect();
+    wait_until(&format!("every pod to answer through {through}"), || {
+        if let Ok((200, name)) = block_on(http::get_within(TIMEOUT, address, "/")) {
+            silent.remove(&name);
+        }
+        silent.is_empty()
+    });
+}
+
+impl From<Attempts> for Tally {
+    fn from(attempts: Attempts) -> Self {
+        let sent = |succeeded| {
+            let matching = attempts.0.iter().filter(|a| a.succeeded() == succeeded);
+            matching.map(|attempt| attempt.began).collect()
+        };
+        Self {
+            answered: sent(true),
+            lost: sent(false),
+        }
     }
 }
 
 impl Traffic {
     pub fn tally(&self) -> Tally {
-        lock(&self.tally).clone()
+        self.0.attempts().into()
     }
 
     /// Waits for `count` answers in a row to requests sent from now on.
@@ -86,15 +78,7 @@ impl Traffic {
     }
 
     /// Lets the requests under way finish.
-    pub fn stop(mut self) -> Tally {
-        lock(&self.tally).stopping = true;
-        block_on(&mut self.client).expect("the client");
-        self.tally()
-    }
-}
-
-impl Drop for Traffic {
-    fn drop(&mut self) {
-        self.client.abort();
+    pub fn stop(self) -> Tally {
+        self.0.stop().into()
     }
 }

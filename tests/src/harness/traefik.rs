@@ -1,0 +1,79 @@
+//! A real proxy that follows EndpointSlices: Traefik, as a process on the node.
+
+use std::env;
+use std::fs::File;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+
+use serde_json::json;
+
+use super::clients::{Client, steady};
+use super::cluster::{self, NODE_FILES};
+use super::namespace::Namespace;
+use super::pod::Pod;
+use super::traffic::wait_for_answers;
+
+/// Ends when it is dropped. Its log is among the node's.
+pub struct Traefik {
+    pub address: SocketAddr,
+    process: Child,
+}
+
+impl Namespace {
+    /// Routes every path to port 80 of the Service, and so suits one Service in a namespace.
+    /// Returns once each of `pods` has answered through it.
+    #[track_caller]
+    pub fn traefik(&self, service: &str, pods: &[Pod]) -> Traefik {
+        let backend = json!({"service": {"name": service, "port": {"number": 80}}});
+        let path = json!({"path": "/", "pathType": "Prefix", "backend": backend});
+        let ingress = json!({
+            "metadata": {"name": service},
+            "spec": {"rules": [{"http": {"paths": [path]}}]},
+        });
+        let name = &self.name;
+        let ingresses = format!("/apis/networking.k8s.io/v1/namespaces/{name}/ingresses");
+        cluster::request("POST", &ingresses, &ingress);
+
+        let free = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).and_then(|port| port.local_addr());
+        let address = free.expect("a free port");
+        let logs = env::var_os("NODE_LOGS").expect("the node's folder of logs");
+        let log = File::create(Path::new(&logs).join(format!("traefik-{name}.log")));
+        let log = log.expect("a writable folder");
+        let process = Command::new("traefik")
+            .args([
+                "--global.checkNewVersion=false",
+                "--global.sendAnonymousUsage=false",
+                "--log.level=INFO",
+                "--log.noColor",
+                &format!("--entryPoints.web.address={address}"),
+                &format!("--providers.kubernetesIngress.namespaces={name}"),
+            ])
+            .env("KUBECONFIG", format!("{NODE_FILES}/admin.conf"))
+            // With this set, it would take itself for a pod of some other cluster.
+            .env_remove("KUBERNETES_SERVICE_HOST")
+            .stdin(Stdio::null())
+            .stdout(log.try_clone().expect("a second handle"))
+            .stderr(log)
+            .spawn();
+        let process = process.expect("traefik on the node's PATH");
+        let traefik = Traefik { address, process };
+        wait_for_answers(address, "Traefik", pods);
+        traefik
+    }
+}
+
+impl Traefik {
+    /// A steady client through it. What Traefik loses comes back as `server_errors`.
+    #[track_caller]
+    pub fn steady(&self, path: &str, rate: u32) -> Client {
+        steady(self.address, path, rate)
+    }
+}
+
+impl Drop for Traefik {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
