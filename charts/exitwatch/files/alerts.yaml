@@ -37,6 +37,17 @@ groups:
           summary: A shutdown used over 80% of its grace period.
           description: A pod of {{ $labels.namespace }}/{{ or $labels.workload "(a bare pod)" }} used over 80% of its grace period in the last 15 minutes.
 
+      - alert: ExitwatchConnectionsLost
+        expr: |
+          sum by (namespace, workload) (
+            increase(exitwatch_lost_connections_total{kind!="in_pod"}[15m])
+          ) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: Clients lost connections when a pod stopped.
+          description: Pods of {{ $labels.namespace }}/{{ or $labels.workload "(a bare pod)" }} refused or cut connections as they stopped, in the last 15 minutes.
+
   - name: exitwatch.daemon
     rules:
       - alert: ExitwatchDown

@@ -1,6 +1,7 @@
 //! The daemon's side of the Kubernetes API: watches in, patches and Events out.
 
 mod client;
+mod endpoints;
 mod error;
 mod event_body;
 mod event_queue;
@@ -29,4 +30,5 @@ pub use self::{
     watch::watch,
     watched::{WatchState, Watched},
 };
-pub(crate) use self::{list::Lister, watch::watch_with};
+pub(crate) use self::{endpoints::without_other_endpoints, list::Lister, watch::watch_with};
+pub(crate) use permissions::may_list_endpoint_slices;

@@ -32,20 +32,29 @@ const ASK_AGAIN_WITHIN: Duration = Duration::from_secs(30);
 pub async fn missing_permissions(client: &Client, mode: Mode) -> Result<Vec<String>, Error> {
     let mut missing = Vec::new();
     for (verb, target) in &PERMISSIONS[..PERMISSIONS.len() - usize::from(mode != Mode::Enforce)] {
-        let (resource, subresource) = target.split_once('/').unwrap_or((target, ""));
-        let (resource, group) = resource.split_once('.').unwrap_or((resource, ""));
-        let review = json!({
-            "apiVersion": "authorization.k8s.io/v1",
-            "kind": "SelfSubjectAccessReview",
-            "spec": {"resourceAttributes": {"verb": verb, "group": group, "resource": resource, "subresource": subresource}},
-        });
-        let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
-        let answer = within(ANSWER_WITHIN, client.post(path, review.to_string().into())).await?;
-        if serde_json::from_slice::<Value>(&answer)?["status"]["allowed"] != true {
+        if !is_allowed(client, verb, target).await? {
             missing.push(format!("{verb} {target}"));
         }
     }
     Ok(missing)
+}
+
+/// The daemon works without this permission, but cannot tell whether a preStop sleep would help.
+pub(crate) async fn may_list_endpoint_slices(client: &Client) -> Result<bool, Error> {
+    is_allowed(client, "list", "endpointslices.discovery.k8s.io").await
+}
+
+async fn is_allowed(client: &Client, verb: &str, target: &str) -> Result<bool, Error> {
+    let (resource, subresource) = target.split_once('/').unwrap_or((target, ""));
+    let (resource, group) = resource.split_once('.').unwrap_or((resource, ""));
+    let review = json!({
+        "apiVersion": "authorization.k8s.io/v1",
+        "kind": "SelfSubjectAccessReview",
+        "spec": {"resourceAttributes": {"verb": verb, "group": group, "resource": resource, "subresource": subresource}},
+    });
+    let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+    let answer = within(ANSWER_WITHIN, client.post(path, review.to_string().into())).await?;
+    Ok(serde_json::from_slice::<Value>(&answer)?["status"]["allowed"] == true)
 }
 
 /// Asks until every RBAC permission is granted, and keeps the daemon unready meanwhile.

@@ -33,16 +33,24 @@ pub async fn check(args: &Args) -> Vec<Line> {
 
 /// Through the daemon's own client, so that it is tested too.
 async fn permissions(cluster: &Cluster, mode: Mode) -> Line {
-    let asked = async { api::missing_permissions(&api::Client::new(&cluster.config)?, mode).await };
+    let asked = async {
+        let client = api::Client::new(&cluster.config)?;
+        let missing = api::missing_permissions(&client, mode).await?;
+        let may_list = api::may_list_endpoint_slices(&client).await;
+        may_list.map(|may_list| (missing, may_list))
+    };
+    let user = &cluster.user;
+    let fix = format!("grant that to {user} in a ClusterRole, as `helm upgrade` does");
     match asked.await {
-        Ok(missing) if missing.is_empty() => {
-            Line::ok("rbac", "has every RBAC permission that the daemon needs")
-        }
-        Ok(missing) => {
-            let user = &cluster.user;
-            let fix = format!("grant that to {user} in a ClusterRole, as `helm upgrade` does");
+        Ok((missing, _)) if !missing.is_empty() => {
             Line::fail("rbac", format!("may not {}", missing.join(", ")), fix)
         }
+        Ok((_, false)) => {
+            let what =
+                "may not list endpointslices, so it cannot tell whether a preStop sleep would help";
+            Line::warn("rbac", what, fix)
+        }
+        Ok(_) => Line::ok("rbac", "has every RBAC permission that the daemon needs"),
         Err(error) => {
             let fix = "allow `create` on selfsubjectaccessreviews, as system:basic-user does";
             Line::fail("rbac", format!("cannot ask: {error}"), fix)

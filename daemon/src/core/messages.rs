@@ -3,7 +3,7 @@
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use crate::model::{
-    Conditions, ContainerId, Instance, Metadata, NodeInput, Owner, Pod, PodRef, PodUid,
+    Conditions, ContainerId, Instance, Metadata, NodeInput, Owner, Pod, PodRef, PodTraffic, PodUid,
     ProbeTarget, Reason, Registration, Sample, Service, ServiceIndex, Time, Timeline, Trigger,
     Verdict,
 };
@@ -39,6 +39,17 @@ pub enum Input {
         pod: PodUid,
         port: u16,
         verdict: Verdict,
+    },
+    /// The one answer to a [`TrafficRequest::Read`]; `None` if the node cannot measure the pod.
+    TrafficRead {
+        pod: PodUid,
+        moment: Moment,
+        traffic: Option<PodTraffic>,
+    },
+    /// The one answer to an [`Action::AskEndpoints`]; `None` if the API server could not say.
+    Endpoints {
+        pod: PodUid,
+        without_ready: Option<Vec<Arc<str>>>,
     },
 }
 
@@ -89,6 +100,42 @@ pub enum Action {
     },
     /// Drop this on another thread, since that takes milliseconds.
     Discard(Garbage),
+    /// Tell or ask the node something about a pod's connections. It knows the pod by `cgroup`.
+    Traffic {
+        pod: PodUid,
+        cgroup: PodUid,
+        request: TrafficRequest,
+    },
+    /// Find out which of these Services have no ready endpoint but this pod.
+    AskEndpoints {
+        pod: PodRef,
+        services: Vec<Arc<str>>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum TrafficRequest {
+    /// Be ready to count on these ports from the pod's first stop signal.
+    Count {
+        ports: Vec<u16>,
+        host_network: bool,
+    },
+    BeginStop,
+    /// The pod runs on after all.
+    EndStop,
+    Read(Moment),
+    Forget,
+}
+
+/// Why a pod's counters are read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Moment {
+    Poll,
+    /// In observe mode: the pod would have been withdrawn, and later the kubelet made it unready.
+    WouldWithdraw,
+    Unready,
+    /// The pod's network is gone.
+    Last,
 }
 
 /// What the core has no more use for.

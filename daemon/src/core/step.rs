@@ -104,6 +104,8 @@ impl Core {
         let withdrawn_by = progress.withdrawal.trigger();
         let mut conclusions = probing::run_readiness_probes(&pod, withdrawn_by, out);
         conclusions.extend(probing::check_ports(&pod, out));
+        let is_observed = progress.withdrawal.is_observed();
+        conclusions.extend(probing::count_traffic(&self.facts, &pod, is_observed, out));
         let new_findings = progress.findings.step(&pod, out);
         let is_writing = progress.withdrawal.is_writing();
         let step = report::Step {
@@ -121,7 +123,7 @@ impl Core {
         progress.wake = wakes.into_iter().flatten().min();
         if complete_at.is_some_and(|at| at <= now) {
             self.progress.remove(uid);
-            self.facts.retire(uid);
+            self.facts.retire(uid, actions);
         } else {
             self.facts.record(uid, conclusions, now);
             self.facts.tidy(uid);

@@ -16,6 +16,11 @@ pub fn listed<T: std::fmt::Display>(items: impl IntoIterator<Item = T>) -> Strin
     items.collect::<Vec<_>>().join(", ")
 }
 
+/// `1 connection`, `2 connections`.
+pub fn counted(count: u64, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { many })
+}
+
 /// `SIGTERM`, by the numbering that x86 and Arm share.
 pub fn signal_name(number: u8) -> String {
     let name = match number {

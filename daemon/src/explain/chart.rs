@@ -3,9 +3,10 @@
 use super::{
     text::{Ink, Terminal, seconds},
     timeline::{
-        Container, Exit, Timeline,
+        Container, Exit, Timeline, Traffic,
         Word::{Known, Newer},
     },
+    traffic,
 };
 use crate::model::{Cause, Stop};
 
@@ -41,7 +42,12 @@ struct Axis {
 
 pub fn draw(timeline: &Timeline, terminal: Terminal) -> Vec<String> {
     let containers = timeline.containers.iter().map(container_row);
-    let rows: Vec<_> = [pod_row(timeline)].into_iter().chain(containers).collect();
+    let traffic = timeline.traffic.iter().map(traffic_row);
+    let rows: Vec<_> = [pod_row(timeline)]
+        .into_iter()
+        .chain(traffic)
+        .chain(containers)
+        .collect();
     let names = rows.iter().map(|row| row.name.chars().count());
     let indent = names.max().unwrap_or(0);
     let mut marks: Vec<_> = rows
@@ -74,7 +80,18 @@ pub fn draw(timeline: &Timeline, terminal: Terminal) -> Vec<String> {
     if deadline_ms.is_some() {
         legend += "   | end of the grace period";
     }
-    lines.extend([format!("  {}", faint(&legend)), String::new()]);
+    lines.push(format!("  {}", faint(&legend)));
+    if timeline
+        .traffic
+        .as_ref()
+        .is_some_and(|traffic| traffic.counts.is_some())
+    {
+        lines.push(format!(
+            "  {}",
+            faint("> connections arrive   x they are refused")
+        ));
+    }
+    lines.push(String::new());
     lines.extend(marks.into_iter().map(|(name, mark)| {
         let symbol = terminal.paint(mark.ink, &mark.symbol.to_string());
         let (at, meaning) = (seconds(mark.at_ms), &mark.meaning);
@@ -165,6 +182,47 @@ fn pod_row(timeline: &Timeline) -> Row {
         lead: ' ',
         marks,
         outcome: String::new(),
+    }
+}
+
+fn traffic_row(traffic: &Traffic) -> Row {
+    let mut marks = Vec::new();
+    if let Some(counts) = &traffic.counts {
+        let refused_from = counts.port_closed_ms.filter(|_| counts.refused > 0);
+        marks.extend(refused_from.map(|at_ms| Mark {
+            then: Some('x'),
+            ..mark(
+                at_ms,
+                'x',
+                Ink::Red,
+                "new connections are refused from here on",
+            )
+        }));
+        let last = match counts.tail_complete {
+            true => "the last new connection",
+            false => "the last new connection that was seen",
+        };
+        marks.extend(counts.tail_ms.map(|at_ms| Mark {
+            then: Some(' '),
+            ..mark(at_ms, 'N', Ink::Plain, last)
+        }));
+        let kept_alive = "the last request on a kept-alive connection";
+        marks.extend(
+            counts
+                .last_request_ms
+                .map(|at_ms| mark(at_ms, 'R', Ink::Plain, kept_alive)),
+        );
+        marks.sort_by_key(|mark| mark.at_ms);
+    }
+    let has_arrivals = traffic
+        .counts
+        .as_ref()
+        .is_some_and(|counts| counts.tail_ms.is_some());
+    Row {
+        name: "(traffic)".into(),
+        lead: if has_arrivals { '>' } else { ' ' },
+        marks,
+        outcome: traffic::outcome(traffic),
     }
 }
 

@@ -80,7 +80,7 @@ impl Cluster {
         let why = match (&pod, phase) {
             (None, _) | (_, Some("Succeeded" | "Failed")) => {
                 "Check the name and the namespace (-n). Other possible causes:
-  - no pod has stopped yet, or it had neither a sidecar nor a finding, and so left no timeline
+  - no pod has stopped yet, or it had no Service port, sidecar or finding, and so left no timeline
   - its Events have expired, by default after an hour; the daemon's log keeps each timeline
   - exitwatch did not run on its node, excludes its namespace, or was told to ignore the pod"
             }

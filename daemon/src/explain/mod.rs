@@ -11,6 +11,7 @@ mod target;
 mod tests;
 mod text;
 mod timeline;
+mod traffic;
 
 use std::{
     io::{self, Write},

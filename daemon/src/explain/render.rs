@@ -5,6 +5,7 @@ use super::{
     report::{Note, Report},
     text::{Ink, Terminal, seconds},
     timeline::{Grace, Timeline},
+    traffic,
 };
 
 const COMMAND: &str = ", run: ";
@@ -26,6 +27,10 @@ fn pod(report: &Report, terminal: Terminal) -> Vec<String> {
             lines.extend(about_grace(&timeline.grace()).lines().map(String::from));
             lines.push(String::new());
             lines.extend(chart::draw(timeline, terminal));
+            if let Some(counted) = &timeline.traffic {
+                lines.push(String::new());
+                lines.extend(terminal.wrap("", &traffic::sentences(counted)));
+            }
         }
         None if report.unreadable => {
             lines.push("Its timeline is damaged, or needs a newer exitwatch to draw.".into());

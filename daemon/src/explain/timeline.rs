@@ -7,7 +7,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::model::{self, Cause, GraceBasis, Reason, Role, Stop, Trigger, text::printable};
+use crate::model::{
+    self, Cause, GraceBasis, Reason, Role, ShutdownResult, Stop, TrafficCounts, Trigger,
+    text::printable,
+};
 
 /// A member of one of the daemon's enums, or one that only a newer daemon has.
 #[derive(Debug, Serialize, Deserialize)]
@@ -41,6 +44,10 @@ pub struct Timeline {
     pub containers: Vec<Container>,
     pub withdrawal: Option<Withdrawal>,
     pub findings: Vec<Finding>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub traffic: Option<Traffic>,
     #[serde(flatten)]
     newer: NewerFields,
 }
@@ -91,6 +98,15 @@ pub struct Finding {
     #[serde(skip_serializing_if = "Option::is_none")]
     warning: Option<bool>,
     pub note: String,
+    #[serde(flatten)]
+    newer: NewerFields,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Traffic {
+    pub result: Word<ShutdownResult>,
+    #[serde(flatten)]
+    pub counts: Option<TrafficCounts>,
     #[serde(flatten)]
     newer: NewerFields,
 }

@@ -158,6 +158,7 @@ layout! {
     tcp_sent_to = "tcp_sock.snd_nxt",
     tcp_acknowledged_to = "tcp_sock.snd_una",
     tcp_bytes_in = "tcp_sock.bytes_received",
+    tcp_sent_at = "tcp_sock.lsndtime",
     tcp_segments_in = "tcp_sock.data_segs_in",
     tcp_segments_out = "tcp_sock.data_segs_out",
 }

@@ -33,7 +33,11 @@ pub fn store(encoder: &mut DescriptorEncoder, store: &Store, view: View) -> fmt:
                 Key::Exits(labels) => shown.encode(encoder, (workload, labels.clone())),
                 Key::Withdrawals(labels) => shown.encode(encoder, (workload, labels.clone())),
                 Key::Findings(labels) => shown.encode(encoder, (workload, labels.clone())),
-                Key::ShutdownTime | Key::GraceUsed => shown.encode(encoder, workload),
+                Key::Shutdowns(labels) => shown.encode(encoder, (workload, labels.clone())),
+                Key::LostConnections(labels) => shown.encode(encoder, (workload, labels.clone())),
+                Key::ShutdownTime | Key::GraceUsed | Key::TrafficTail | Key::PreStop => {
+                    shown.encode(encoder, workload)
+                }
             }?;
         }
     }

@@ -4,6 +4,7 @@
 use super::labels;
 
 pub const SHUTDOWN_SECONDS: &[f64] = &[0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 600.0];
+const TAIL_SECONDS: &[f64] = &[0.25, 1.0, 2.0, 3.0, 5.0, 10.0, 20.0, 40.0, 80.0];
 /// An alert reads the bucket 0.8.
 const GRACE_SHARE: &[f64] = &[0.1, 0.25, 0.5, 0.8, 0.95];
 
@@ -39,8 +40,38 @@ const GRACE_USED: Family = Family {
     help: "Shutdown time as a share of the grace period.",
     bounds: GRACE_SHARE,
 };
+const SHUTDOWNS: Family = Family {
+    name: "exitwatch_shutdowns_total",
+    help: "Shutdowns of pods with a Service port, by whether clients lost connections.",
+    bounds: &[],
+};
+const LOST_CONNECTIONS: Family = Family {
+    name: "exitwatch_lost_connections_total",
+    help: "Connections lost while a pod stopped.",
+    bounds: &[],
+};
+const TRAFFIC_TAIL: Family = Family {
+    name: "exitwatch_traffic_tail_seconds",
+    help: "From the start of a pod's stop to its last new connection. Complete tails only.",
+    bounds: TAIL_SECONDS,
+};
+const PRE_STOP: Family = Family {
+    name: "exitwatch_pre_stop_seconds",
+    help: "From a pod's deletion to its first main container's stop signal.",
+    bounds: TAIL_SECONDS,
+};
 
-pub const FAMILIES: &[Family] = &[EXITS, WITHDRAWALS, FINDINGS, SHUTDOWN_TIME, GRACE_USED];
+pub const FAMILIES: &[Family] = &[
+    EXITS,
+    WITHDRAWALS,
+    FINDINGS,
+    SHUTDOWN_TIME,
+    GRACE_USED,
+    SHUTDOWNS,
+    LOST_CONNECTIONS,
+    TRAFFIC_TAIL,
+    PRE_STOP,
+];
 
 /// One of a workload's series: its metric, and its other labels.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -50,6 +81,10 @@ pub enum Key {
     Findings(labels::Finding),
     ShutdownTime,
     GraceUsed,
+    Shutdowns(labels::Shutdown),
+    LostConnections(labels::Loss),
+    TrafficTail,
+    PreStop,
 }
 
 impl Key {
@@ -60,6 +95,10 @@ impl Key {
             Self::Findings(_) => &FINDINGS,
             Self::ShutdownTime => &SHUTDOWN_TIME,
             Self::GraceUsed => &GRACE_USED,
+            Self::Shutdowns(_) => &SHUTDOWNS,
+            Self::LostConnections(_) => &LOST_CONNECTIONS,
+            Self::TrafficTail => &TRAFFIC_TAIL,
+            Self::PreStop => &PRE_STOP,
         }
     }
 }

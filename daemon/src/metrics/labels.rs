@@ -20,6 +20,8 @@ label_sets! {
     Exit { container: Arc<str>, role: Name, exit_code: ExitCode, cause: Name }
     Withdrawal { trigger: Name, result: Name }
     Finding { container: Arc<str>, reason: Name }
+    Shutdown { result: Name }
+    Loss { kind: Name }
 
     Trigger { trigger: Name }
     Version { version: Name }

@@ -116,6 +116,26 @@ impl Tally {
                     add(&workload, Key::GraceUsed, took.div_duration_f64(grace));
                 }
             }
+            Sample::ShutdownResult { workload, result } => {
+                let result = result.as_str();
+                add(&workload, Key::Shutdowns(labels::Shutdown { result }), 1.0);
+            }
+            Sample::LostConnections {
+                workload,
+                kind,
+                count,
+            } => {
+                let kind = kind.as_str();
+                add(
+                    &workload,
+                    Key::LostConnections(labels::Loss { kind }),
+                    count as f64,
+                );
+            }
+            Sample::TrafficTail { workload, took } => {
+                add(&workload, Key::TrafficTail, took.as_secs_f64())
+            }
+            Sample::PreStop { workload, took } => add(&workload, Key::PreStop, took.as_secs_f64()),
             Sample::WithdrawalTime { trigger, took } => {
                 let trigger = trigger.as_str();
                 let series = node

@@ -29,6 +29,7 @@ macro_rules! named {
 mod annotations;
 pub(crate) mod condition;
 mod ids;
+mod loss;
 mod metadata;
 mod names;
 mod node;
@@ -46,6 +47,7 @@ mod traffic;
 
 pub use annotations::*;
 pub use ids::*;
+pub use loss::*;
 pub use metadata::*;
 pub use names::*;
 pub use node::*;

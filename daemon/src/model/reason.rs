@@ -40,4 +40,6 @@ reasons! {
     SidecarMissing = "SidecarMissing", Warning;
     StaleRegistration = "StaleRegistration", Warning;
     InvalidAnnotation = "InvalidAnnotation", Warning;
+    ConnectionsRefused = "ConnectionsRefused", Warning;
+    ConnectionsCut = "ConnectionsCut", Warning;
 }

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Cause, Outcome, Reason, Role, Trigger, Workload};
+use super::{Cause, LossKind, Outcome, Reason, Role, ShutdownResult, Trigger, Workload};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Sample {
@@ -63,6 +63,26 @@ pub enum Sample {
         pods: usize,
         containers: usize,
     },
+    /// A pod with a Service port has stopped.
+    ShutdownResult {
+        workload: Workload,
+        result: ShutdownResult,
+    },
+    LostConnections {
+        workload: Workload,
+        kind: LossKind,
+        count: u64,
+    },
+    /// A complete traffic tail.
+    TrafficTail {
+        workload: Workload,
+        took: Duration,
+    },
+    /// From a deletion to the first main container's stop signal.
+    PreStop {
+        workload: Workload,
+        took: Duration,
+    },
 }
 
 named! {
@@ -87,6 +107,7 @@ named! {
         WatchNamespaces = "watch_namespaces",
         PatchStatus = "patch_status",
         CreateEvent = "create_event",
+        ListEndpointSlices = "list_endpoint_slices",
     }
 }
 

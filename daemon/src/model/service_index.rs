@@ -80,14 +80,14 @@ impl ServiceIndex {
         &'a self,
         namespace: &str,
         labels: &'a BTreeMap<String, String>,
-    ) -> impl Iterator<Item = &'a Service> {
+    ) -> impl Iterator<Item = (&'a Arc<str>, &'a Service)> {
         let in_namespace = self.0.get(namespace).into_iter();
         in_namespace.flat_map(move |services| {
             let own = labels.iter().map(|(key, value)| hash(key, value));
             own.chain([EVERY_POD])
                 .flat_map(|label| services.filed_under(label))
-                .filter_map(|name| services.by_name.get(name))
-                .filter(|service| service.selects(labels))
+                .filter_map(|name| services.by_name.get_key_value(name))
+                .filter(|(_, service)| service.selects(labels))
         })
     }
 }
@@ -142,7 +142,7 @@ mod tests {
             let own = all.iter().filter(|((namespace, _), _)| namespace == "m");
             let own = own.filter_map(|(_, service)| service.as_ref().filter(|s| s.selects(&pod)));
             let mut expected = Vec::from_iter(own.map(|service| &service.selector));
-            let mut found = Vec::from_iter(index.selecting("m", &pod).map(|s| &s.selector));
+            let mut found = Vec::from_iter(index.selecting("m", &pod).map(|(_, s)| &s.selector));
             expected.sort();
             found.sort();
             prop_assert_eq!(found, expected);

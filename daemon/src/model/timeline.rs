@@ -4,7 +4,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Reason, Role, Trigger};
+use super::{Cause, Reason, Role, TrafficMark, Trigger};
 
 /// The Event annotation that holds a [`Timeline`] as JSON.
 pub const TIMELINE_ANNOTATION: &str = "exitwatch.io/timeline";
@@ -32,6 +32,12 @@ pub struct Timeline {
     pub withdrawal: Option<WithdrawalMark>,
     /// Every finding about the pod, also those whose own Event was rate-limited.
     pub findings: Vec<FindingNote>,
+    /// The hash of the pod's template, where its controller labels it with one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<String>,
+    /// Absent for a pod with no Service port.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traffic: Option<TrafficMark>,
 }
 
 impl Timeline {

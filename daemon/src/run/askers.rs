@@ -1,10 +1,11 @@
-//! Asks pods and Consul, a bounded number at a time.
+//! Asks pods, Consul and the API server, a bounded number at a time.
 
-use std::{net::IpAddr, time::Duration};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use tokio::{sync::Semaphore, time::timeout};
 
 use crate::{
+    api,
     consul::Consul,
     metrics::Metrics,
     model::{PodRef, ProbeTarget, Queue, Registration, Sample, Verdict},
@@ -13,7 +14,8 @@ use crate::{
 
 const PROBES_AT_ONCE: usize = 32;
 const CONSUL_QUERIES_AT_ONCE: usize = 2;
-/// How long either waits for its turn. The core asks for one a container, or one a pod, at a time.
+const ENDPOINT_LISTS_AT_ONCE: usize = 2;
+/// How long each waits for its turn. The core asks for one a container, or one a pod, at a time.
 const TURN_WITHIN: Duration = Duration::from_secs(30);
 
 pub struct Askers {
@@ -21,11 +23,18 @@ pub struct Askers {
     probe_turns: Semaphore,
     consul: Option<Consul>,
     consul_turns: Semaphore,
+    client: api::Client,
+    list_turns: Semaphore,
     metrics: Metrics,
 }
 
 impl Askers {
-    pub fn new(prober: Prober, consul: Option<Consul>, metrics: Metrics) -> Self {
+    pub fn new(
+        prober: Prober,
+        consul: Option<Consul>,
+        client: api::Client,
+        metrics: Metrics,
+    ) -> Self {
         let (probe_turns, consul_turns) = (
             Semaphore::new(PROBES_AT_ONCE),
             Semaphore::new(CONSUL_QUERIES_AT_ONCE),
@@ -35,6 +44,8 @@ impl Askers {
             probe_turns,
             consul,
             consul_turns,
+            client,
+            list_turns: Semaphore::new(ENDPOINT_LISTS_AT_ONCE),
             metrics,
         }
     }
@@ -47,6 +58,15 @@ impl Askers {
         let verdict = self.prober.run(target).await;
         tracing::debug!(ip = %target.ip, port = target.port, ?verdict, "probed");
         verdict
+    }
+
+    pub async fn without_other_endpoints(
+        &self,
+        pod: &PodRef,
+        services: Vec<Arc<str>>,
+    ) -> Option<Vec<Arc<str>>> {
+        let _turn = timeout(TURN_WITHIN, self.list_turns.acquire()).await.ok()?;
+        api::without_other_endpoints(&self.client, pod, services, &self.metrics).await
     }
 
     pub async fn registrations(&self, pod: &PodRef, ips: &[IpAddr]) -> Vec<Registration> {

@@ -47,14 +47,14 @@ impl Daemon {
         let node_name = args.settings.node_name()?.to_owned();
         let config = core_config(args)?;
         let catalog = config.catalog.clone();
-        let askers = Askers::new(
+        let (prober, consul) = (
             Prober::new()?,
             Consul::new(&args.settings.consul, &node_name)?,
-            metrics.clone(),
         );
         let cluster = api::configuration(args.settings.kubeconfig.as_deref()).await?;
         // Two connections, so that no list or Event stands in front of a patch.
         let (urgent, patient) = (api::Client::new(&cluster)?, api::Client::new(&cluster)?);
+        let askers = Askers::new(prober, consul, patient.clone(), metrics.clone());
         let listener = listen(SocketAddr::new(args.listen_address, args.port), background)?;
 
         let node = Node::open(&args.settings.kernel());

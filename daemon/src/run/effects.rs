@@ -7,7 +7,7 @@ use tokio::runtime::Handle;
 use super::{askers::Askers, scheduler::Replies};
 use crate::{
     api::{self, Publisher, objects::Pods},
-    core::{Action, Input},
+    core::{Action, Input, TrafficRequest},
     kernel::Node,
     metrics::Metrics,
 };
@@ -59,6 +59,39 @@ impl Effects {
                     Input::Registered {
                         pod: pod.uid,
                         registrations,
+                    }
+                };
+                self.replies.answers.spawn_on(answer, &self.background);
+            }
+            Action::Traffic {
+                pod,
+                cgroup,
+                request,
+            } => match request {
+                TrafficRequest::Count {
+                    ports,
+                    host_network,
+                } => node.count_traffic(&cgroup, &ports, host_network),
+                TrafficRequest::BeginStop => node.begin_stop(&cgroup),
+                TrafficRequest::EndStop => node.end_stop(&cgroup),
+                TrafficRequest::Forget => node.forget_traffic(&cgroup),
+                TrafficRequest::Read(moment) => {
+                    let traffic = node.traffic(&cgroup);
+                    let answer = Input::TrafficRead {
+                        pod,
+                        moment,
+                        traffic,
+                    };
+                    self.replies.answers.spawn(async { answer });
+                }
+            },
+            Action::AskEndpoints { pod, services } => {
+                let askers = self.askers.clone();
+                let answer = async move {
+                    let without_ready = askers.without_other_endpoints(&pod, services).await;
+                    Input::Endpoints {
+                        pod: pod.uid,
+                        without_ready,
                     }
                 };
                 self.replies.answers.spawn_on(answer, &self.background);

@@ -137,7 +137,7 @@ fn build(shape: Shape) -> World {
         false => json!({}),
     };
     let mut world = World::new(plans, annotations, |_| {}).port(8080);
-    world.hold = shape.hold;
+    (world.hold, world.counters.work) = (shape.hold, shape.hold != shape.hooked);
     if shape.second != Second::Nothing {
         world.set_service(
             "second",

@@ -2,6 +2,7 @@
 
 mod accounting;
 mod clocks;
+mod connections;
 mod decisions;
 mod findings;
 mod grace;

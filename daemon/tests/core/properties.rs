@@ -260,6 +260,10 @@ fn all_state_is_freed_once_the_pod_is_gone() {
         let containers = 1 + pods;
         assert_eq!(size, Some(&Sample::Tracked { pods, containers }));
         assert_eq!(world.core.next_wake(), None);
+        assert!(
+            !world.counters.is_registered,
+            "the kernel still keeps its counters"
+        );
     };
     for_histories(|_, _, _| {}, finish);
 }

@@ -1,13 +1,11 @@
 //! Follows connections through their changes of state.
 
-use aya_ebpf::{
-    helpers::generated::bpf_jiffies64, macros::btf_tracepoint, programs::BtfTracePointContext,
-};
+use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 
 use super::{
-    calls, own,
+    calls, crossed, own,
     pods::{counts, host_route, pod_of, pod_route, stop_began, watched_network, watched_port},
-    socket::{Sock, jiffy_nanos, net_field},
+    socket::{Sock, jiffy_nanos, nanos_since, net_field},
     traced::Traced,
 };
 use crate::{
@@ -21,6 +19,7 @@ const ESTABLISHED: u8 = 1;
 const SYN_SENT: u8 = 2;
 const SYN_RECV: u8 = 3;
 const FIN_WAIT1: u8 = 4;
+const FIN_WAIT2: u8 = 5;
 const CLOSE: u8 = 7;
 const CLOSE_WAIT: u8 = 8;
 
@@ -41,6 +40,7 @@ fn ew_connection(context: BtfTracePointContext) -> i32 {
         }
         (SYN_RECV, ESTABLISHED) if may_be_inbound() => _ = arrived(sock),
         (ESTABLISHED | CLOSE_WAIT, _) if may_be_inbound() => _ = ended(sock, old, new),
+        (FIN_WAIT1 | FIN_WAIT2, CLOSE) => _ = wound_up(sock),
         _ => {
             if let Some((container, is_open)) = listeners::report(sock.0, old, new) {
                 calls::listener_changed(container, sock.port(), is_open);
@@ -137,6 +137,9 @@ fn ended(sock: Sock, old: u8, new: u8) -> Option<()> {
         if is_cut || is_dying {
             count(&mut endings.open_at_exit);
         }
+        if is_dying && !is_cut && !is_from_pod && new == FIN_WAIT1 {
+            crossed::expect_request(sock);
+        }
     }
     if !is_from_pod && exchange.was_kept_alive() {
         let at = last_received(sock);
@@ -148,10 +151,15 @@ fn ended(sock: Sock, old: u8, new: u8) -> Option<()> {
     Some(())
 }
 
+/// A connection that the pod had closed is over.
+#[inline(always)]
+fn wound_up(sock: Sock) -> Option<()> {
+    let inbound = Inbound::of(sock)?;
+    stop_began(inbound.route.pod)?;
+    crossed::request_came(sock).then(|| count(&mut inbound.counts.outer.cut))
+}
+
 #[inline(always)]
 fn last_received(sock: Sock) -> u64 {
-    // SAFETY: the helper has no preconditions.
-    let jiffies = unsafe { bpf_jiffies64() } as u32;
-    let age = jiffies.wrapping_sub(net_field!(sock.0, tcp_received_at));
-    now().saturating_sub(u64::from(age) * jiffy_nanos())
+    now().saturating_sub(nanos_since(net_field!(sock.0, tcp_received_at)))
 }

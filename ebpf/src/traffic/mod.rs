@@ -3,8 +3,10 @@
 
 mod calls;
 mod connections;
+mod crossed;
 mod own;
 pub mod pods;
 mod refusals;
 pub mod socket;
+mod table;
 mod traced;

@@ -12,6 +12,7 @@ use aya_ebpf::{
 use super::{
     pods::{host_route, pod_of, watched_port},
     socket::{Sock, jiffy_nanos, net_field, net_offset},
+    table::{Table, add, take},
     traced::Traced,
 };
 use crate::{
@@ -20,13 +21,9 @@ use crate::{
     maps::DAEMON,
 };
 
-const WAYS: usize = 4;
 const ROWS: u32 = 256;
 /// Fewer, since each refusal searches them all.
 const CONNECTING_ROWS: u32 = 32;
-
-/// A fixed table of words other than 0. A full row loses one, so it needs no cleaning.
-type Table = Array<[u64; WAYS]>;
 
 /// Their sockets, until the handshake ends.
 #[map]
@@ -37,35 +34,6 @@ static CONNECTED: Table = Array::with_max_entries(ROWS, 0);
 /// The identities of those that a registered pod holds.
 #[map]
 static ACCEPTED: Table = Array::with_max_entries(ROWS, 0);
-
-#[inline(always)]
-fn hash(word: u64) -> u32 {
-    (word.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as u32
-}
-
-#[inline(always)]
-fn row(table: &Table, rows: u32, word: u64) -> Option<&'static mut [u64; WAYS]> {
-    // SAFETY: an array's values are never freed. A race between processors only loses a word.
-    unsafe { Some(&mut *table.get_ptr_mut(hash(word) % rows)?) }
-}
-
-#[inline(always)]
-fn add(table: &Table, rows: u32, word: u64) {
-    let Some(row) = row(table, rows, word) else {
-        return;
-    };
-    match row {
-        [free @ 0, ..] | [_, free @ 0, ..] | [_, _, free @ 0, _] | [.., free @ 0] => *free = word,
-        _ => *row = [row[1], row[2], row[3], word],
-    }
-}
-
-/// Whether it was there.
-#[inline(always)]
-fn take(table: &Table, rows: u32, word: u64) -> bool {
-    let found = row(table, rows, word).and_then(|row| row.iter_mut().find(|held| **held == word));
-    found.map(|held| *held = 0).is_some()
-}
 
 #[inline(always)]
 fn identity(first_byte: u32, client_port: u16) -> u64 {

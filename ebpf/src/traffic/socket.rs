@@ -1,5 +1,7 @@
 //! TCP sockets and addresses, read through offsets that the loader supplies.
 
+use aya_ebpf::helpers::generated::bpf_jiffies64;
+
 use crate::{
     cgroups::container_of,
     kernel::{Cgroup, Task, field, setting},
@@ -37,6 +39,14 @@ pub const IPPROTO_TCP: u8 = 6;
 #[inline(always)]
 pub fn jiffy_nanos() -> u64 {
     setting(&CONSTANTS.jiffy_nanos).into()
+}
+
+/// The age of one of TCP's timestamps.
+#[inline(always)]
+pub fn nanos_since(jiffies: u32) -> u64 {
+    // SAFETY: the helper has no preconditions.
+    let now = unsafe { bpf_jiffies64() } as u32;
+    u64::from(now.wrapping_sub(jiffies)) * jiffy_nanos()
 }
 
 #[inline(always)]

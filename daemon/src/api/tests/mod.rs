@@ -1,5 +1,6 @@
 //! Each loop against a mock API server, on a paused clock.
 
+mod endpoints;
 mod events;
 mod lists;
 mod patches;

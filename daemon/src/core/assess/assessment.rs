@@ -12,6 +12,7 @@ use super::{
     roles::Roles,
     stop::{PodStop, mains_done},
     stop_in_progress::{StopInProgress, container_stop_began},
+    traffic::Traffic,
     traffic_ports::{is_unexplained, traffic_ports},
 };
 use crate::{
@@ -45,6 +46,8 @@ pub struct Assessment<'a> {
     pub stop: Option<PodStop>,
     /// When its last main container ended, if none will be restarted.
     pub mains_done: Option<Time>,
+    pub sandbox_ended: Option<Time>,
+    pub traffic: Traffic,
     /// Exits that have just been contradicted, and why.
     pub disputed: Vec<(ContainerId, &'static str)>,
     /// When time alone may change this assessment.
@@ -76,6 +79,10 @@ impl<'a> Assessment<'a> {
         let roles = Roles::of(pod, &ports, stop_in_progress, &mut port_checks, now);
         let containers = views(facts, pod, &roles, stop_in_progress, now);
         let mains_done = mains_done(pod, &containers);
+        let stop = PodStop::of(pod, &containers, mains_done);
+        let sandbox_ended = stop.and_then(|_| facts.index.sandbox_ended(&pod.object));
+        let has_port = !ports.is_empty() && facts.mode_of(pod) != Mode::Ignore;
+        let traffic = Traffic::of(pod, &containers, stop, has_port, sandbox_ended);
         let namespaces = facts.namespaces.as_ref();
         let mut assessment = Self {
             now,
@@ -85,7 +92,9 @@ impl<'a> Assessment<'a> {
             namespace: namespaces
                 .map(|all| all.get(&pod.object.id.namespace).unwrap_or(&NO_METADATA)),
             signals_seen_since: facts.signals_seen_since(),
-            stop: PodStop::of(pod, &containers, mains_done),
+            stop,
+            sandbox_ended,
+            traffic,
             containers,
             ports,
             groups: roles.groups,
@@ -170,6 +179,15 @@ impl<'a> Assessment<'a> {
     pub fn has_traffic_listener(&self, container: &ContainerView) -> bool {
         let mut open = container.listeners().open();
         open.any(|listener| self.carries_traffic(container, listener.port))
+    }
+
+    /// When the container lost its last such listener, by closing it or by exiting.
+    pub fn stopped_listening(&self, container: &ContainerView) -> Option<Time> {
+        let closed = container.listeners().closed();
+        let closed = closed.filter(|(port, _)| self.carries_traffic(container, *port));
+        let last_closed = closed.map(|(_, at)| at).max();
+        let last_closed = last_closed.filter(|_| !self.has_traffic_listener(container));
+        last_closed.or(container.ended_at())
     }
 
     pub fn new_exits(&self) -> impl Iterator<Item = NewExit<'_>> {

@@ -40,4 +40,9 @@ impl ContainerView<'_> {
         let sent = self.stop_signal?;
         sent.signal.from_runtime.then_some(sent.at)
     }
+
+    pub fn has_listened_on(&self, port: u16) -> bool {
+        let listeners = self.listeners();
+        listeners.open().any(|open| open.port == port) || listeners.closed_at(port).is_some()
+    }
 }

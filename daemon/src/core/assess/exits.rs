@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::{
     core::facts::{
         ContainerInstance, ContainerState, DeletionNews, EndTime, Liveness, PodState, SIGKILL,
-        SIGTERM, STATUS_PRECISION,
+        SIGTERM, SOCKETS_COUNTED_WITHIN, STATUS_PRECISION,
     },
     model::{Cause, Ending, Termination, Time},
 };
@@ -56,11 +56,16 @@ impl ContainerEnd {
             && matches!(ending, Ending::Unknown | Ending::Code(137))
             && is_current
             && pod.removed_at.is_none();
+        // What it still had open tells why it ran out of time.
+        let awaits_counters = cause == Cause::Deadline
+            && is_current
+            && pod.traffic.is_measuring()
+            && !pod.traffic.is_read_up_to(time.at + SOCKETS_COUNTED_WITHIN);
         Some(Self {
             time,
             code,
             cause,
-            is_settled: !awaits_status,
+            is_settled: !awaits_status && !awaits_counters,
             is_fresh: is_fresh(instance, daemon_started),
         })
     }

@@ -10,6 +10,7 @@ mod port_checks;
 mod roles;
 mod stop;
 mod stop_in_progress;
+mod traffic;
 mod traffic_ports;
 
 pub use self::{
@@ -19,4 +20,5 @@ pub use self::{
     exits::ContainerEnd,
     owners::Serving,
     stop::{PodStop, Start},
+    traffic::{ShutdownCost, Tail, Traffic, kept_alive_until, served_ports, total},
 };

@@ -140,6 +140,14 @@ impl ContainerIndex {
         alive.len() > 1 || alive.iter().any(is_no_sandbox)
     }
 
+    /// When the pod's sandbox ended, which is the last of its unnamed instances to do so.
+    pub fn sandbox_ended(&self, pod: &Pod) -> Option<Time> {
+        let mut unnamed = self.in_pod(pod);
+        unnamed.try_fold(None, |last: Option<Time>, instance| {
+            Some(last.max(instance.end_time()?.earliest))
+        })?
+    }
+
     fn in_pod<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a ContainerInstance> {
         let all = self.unclaimed.values();
         all.filter_map(|u| (u.cgroup == *pod.cgroup_uid()).then_some(&u.instance))

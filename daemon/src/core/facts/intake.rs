@@ -1,11 +1,13 @@
 //! The ways into the facts: an input from outside, or a conclusion of the step before.
 
 use super::{
+    pod::PodState,
     probes::{Attempt, PortCheck},
     store::{Facts, Touched},
+    traffic::Endpoints,
 };
 use crate::{
-    core::messages::{Action, Input, Refusal},
+    core::messages::{Action, Input, Refusal, TrafficRequest},
     model::{ContainerId, Pod, PodUid, Time, Verdict},
 };
 
@@ -19,6 +21,8 @@ pub enum Conclusion {
     Serves(usize),
     ProbeSent(ContainerId),
     PortCheckSent(u16),
+    TrafficRequested(TrafficRequest),
+    EndpointsAsked,
 }
 
 impl Facts {
@@ -37,24 +41,34 @@ impl Facts {
             Input::Probed { container, verdict } => {
                 Vec::from_iter(self.apply_probe_result(&container, verdict, now))
             }
-            Input::PortChecked { pod, port, verdict } => {
-                let state = self.pods.get_mut(&pod);
-                if let Some(check) = state.and_then(|pod| pod.port_checks.get_mut(&port)) {
+            Input::PortChecked { pod, port, verdict } => self.change(pod, |pod| {
+                if let Some(check) = pod.port_checks.get_mut(&port) {
                     check.end(&verdict, now);
                 }
-                vec![pod]
-            }
+            }),
             Input::Registered { pod, registrations } => {
-                if let Some(state) = self.pods.get_mut(&pod) {
-                    state.registrations = Some((registrations, now));
-                }
-                vec![pod]
+                self.change(pod, |pod| pod.registrations = Some((registrations, now)))
+            }
+            Input::TrafficRead {
+                pod,
+                moment,
+                traffic,
+            } => self.change(pod, |pod| pod.traffic.note_reading(moment, traffic)),
+            Input::Endpoints { pod, without_ready } => {
+                self.change(pod, |pod| pod.traffic.note_endpoints(without_ready))
             }
             Input::Wake => {
                 self.index.expire(now);
                 Touched::new()
             }
         }
+    }
+
+    fn change(&mut self, uid: PodUid, change: impl FnOnce(&mut PodState)) -> Touched {
+        if let Some(pod) = self.pods.get_mut(&uid) {
+            change(pod);
+        }
+        vec![uid]
     }
 
     fn apply_patch_reply(
@@ -116,11 +130,17 @@ impl Facts {
                     let instance = pod.instance_mut(&id).into_iter();
                     instance.for_each(|instance| instance.probes.begin(now));
                 }
+                Conclusion::TrafficRequested(request) => pod.traffic.note_request(request, now),
+                Conclusion::EndpointsAsked => pod.traffic.endpoints = Endpoints::Asked,
                 Conclusion::PortCheckSent(port) => {
                     let (began, ended) = (now, None);
                     let latest = Attempt { began, ended };
-                    let answer = pod.port_checks.get(&port).and_then(|check| check.answer);
-                    pod.port_checks.insert(port, PortCheck { latest, answer });
+                    let first = PortCheck {
+                        latest,
+                        answer: None,
+                        has_accepted: false,
+                    };
+                    pod.port_checks.entry(port).or_insert(first).latest = latest;
                 }
             }
         }
@@ -134,12 +154,25 @@ impl Facts {
     }
 
     /// Drops a pod that nothing more can happen to.
-    pub fn retire(&mut self, uid: &PodUid) {
+    pub fn retire(&mut self, uid: &PodUid, actions: &mut Vec<Action>) {
         let Some(pod) = self.pods.remove(uid) else {
             return;
         };
         pod.instances().for_each(|i| self.index.release(&i.id));
-        self.index.forget(pod.object.cgroup_uid());
+        let cgroup = pod.object.cgroup_uid();
+        self.index.forget(cgroup);
+        // A static pod's new mirror goes on with the same counters.
+        let is_shared = self
+            .pods
+            .values()
+            .any(|other| other.object.cgroup_uid() == cgroup);
+        if pod.traffic.registered_at.is_some() && !is_shared {
+            actions.push(Action::Traffic {
+                pod: uid.clone(),
+                cgroup: cgroup.clone(),
+                request: TrafficRequest::Forget,
+            });
+        }
         if pod.removed_at.is_none() {
             // A copy, since the original would keep a page of a large list in memory.
             self.retired.insert(uid.to_string().as_str().into());

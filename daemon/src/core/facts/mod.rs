@@ -12,6 +12,7 @@ mod pod;
 mod ports;
 mod probes;
 mod store;
+mod traffic;
 
 pub use self::{
     container::ContainerState,
@@ -24,4 +25,5 @@ pub use self::{
     ports::Port,
     probes::{DRAIN_SHOWS_WITHIN, FailureStreak, PortAnswer},
     store::Facts,
+    traffic::{Endpoints, SOCKETS_COUNTED_WITHIN},
 };

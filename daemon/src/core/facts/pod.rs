@@ -9,6 +9,7 @@ use super::{
     instance::{ContainerInstance, Liveness, SIGHUP, SentSignal},
     ports::{self, ServicePorts},
     probes::{PortAnswer, PortCheck},
+    traffic::TrafficLog,
 };
 use crate::{
     catalog::Catalog,
@@ -26,6 +27,7 @@ pub struct PodState {
     pub containers: Vec<ContainerState>,
     pub service_ports: ServicePorts,
     pub port_checks: BTreeMap<u16, PortCheck>,
+    pub traffic: TrafficLog,
     pub deletion: Option<PodDeletion>,
     /// When it left the API. Its containers may run on after a forced deletion.
     pub removed_at: Option<Time>,
@@ -122,7 +124,7 @@ impl PodState {
     pub(super) fn resolve_ports(&mut self, services: &ServiceIndex) -> bool {
         let selecting = services.selecting(&self.object.id.namespace, &self.object.marks.labels);
         let declared = self.long_running().flat_map(|c| &c.spec.ports);
-        let ports = ports::resolve(selecting, declared);
+        let ports = ports::resolve(selecting.map(|(_, service)| service), declared);
         let keep_former = self.may_be_shutting_down();
         self.service_ports.set(ports, keep_former)
     }
@@ -221,6 +223,12 @@ impl PodState {
     pub fn accepts_connections_on(&self, port: u16) -> bool {
         let answer = self.port_checks.get(&port).and_then(|check| check.answer);
         matches!(answer, Some((PortAnswer::Accepted, _)))
+    }
+
+    pub fn has_accepted_connections_on(&self, port: u16) -> bool {
+        self.port_checks
+            .get(&port)
+            .is_some_and(|check| check.has_accepted)
     }
 
     pub fn is_deleted(&self) -> bool {

@@ -112,6 +112,7 @@ pub struct PortCheck {
     pub latest: Attempt,
     /// The last answer, and when its connection was begun.
     pub answer: Option<(PortAnswer, Time)>,
+    pub has_accepted: bool,
 }
 
 impl PortCheck {
@@ -122,6 +123,7 @@ impl PortCheck {
             Verdict::Unreachable(_) | Verdict::NotRun(_) => PortAnswer::Silent,
         };
         self.latest.ended = Some(now);
+        self.has_accepted |= answer == PortAnswer::Accepted;
         self.answer = Some((answer, self.latest.began));
     }
 

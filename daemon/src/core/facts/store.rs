@@ -5,7 +5,11 @@ use std::{
     sync::Arc,
 };
 
-use super::{index::ContainerIndex, pod::PodState};
+use super::{
+    index::ContainerIndex,
+    pod::PodState,
+    ports::{self, Port},
+};
 use crate::{
     core::config::Config,
     model::{Metadata, Mode, PodUid, ServiceIndex, Time},
@@ -66,6 +70,22 @@ impl Facts {
     pub fn mode_of(&self, pod: &PodState) -> Mode {
         let namespace = &pod.object.id.namespace;
         pod.own_mode().max(self.config.mode_in(namespace))
+    }
+
+    /// The names of the Services that send traffic to any of these TCP ports of the pod.
+    pub fn services_sending_to(&self, pod: &PodState, numbers: &[u16]) -> Vec<Arc<str>> {
+        let declared = pod.long_running().flat_map(|c| &c.spec.ports);
+        let selecting = self
+            .services
+            .selecting(&pod.object.id.namespace, &pod.object.marks.labels);
+        let sending = selecting.filter(|(_, service)| {
+            let targets = ports::resolve([*service].into_iter(), declared.clone());
+            targets
+                .iter()
+                .filter_map(Port::tcp)
+                .any(|port| numbers.contains(&port))
+        });
+        sending.map(|(name, _)| name.clone()).collect()
     }
 
     pub(super) fn pods_where(&self, chosen: impl Fn(&PodState) -> bool) -> Touched {

@@ -47,6 +47,15 @@ pub enum SpecChange {
         container: Option<Arc<str>>,
         above: String,
     },
+    /// Have each of these sleep that long at the start of its preStop hook.
+    PreStopSleep {
+        containers: Vec<Arc<str>>,
+        seconds: u64,
+        /// One of them has a hook already.
+        has_hook: bool,
+        /// The `terminationGracePeriodSeconds` that this needs, if the pod's is too short.
+        grace_seconds: Option<u64>,
+    },
     /// Set `exitwatch.io/serving-containers`.
     NameServingContainers {
         containers: Vec<Arc<str>>,

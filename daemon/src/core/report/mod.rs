@@ -6,6 +6,7 @@ mod partial;
 mod pod_report;
 mod rate_limit;
 mod timeline;
+mod traffic;
 mod withdrawals;
 
 pub use self::{

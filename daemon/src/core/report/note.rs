@@ -84,6 +84,24 @@ fn instruction(change: &SpecChange) -> String {
             }
             None => format!("raise the pod's own spec.resources.limits.memory above {above}"),
         },
+        SpecChange::PreStopSleep {
+            containers,
+            seconds,
+            has_hook,
+            grace_seconds,
+        } => format!(
+            "give {}{} a preStop sleep of {seconds} s{}{}",
+            if containers.len() > 1 { "each of " } else { "" },
+            containers.join(", "),
+            if *has_hook {
+                ", in place of a shorter sleep and before anything else in its hook"
+            } else {
+                ""
+            },
+            grace_seconds.map_or(String::new(), |grace| {
+                format!(", with terminationGracePeriodSeconds: {grace} to cover it")
+            }),
+        ),
         SpecChange::NameServingContainers { containers } => format!(
             "if the pod is of no use without any one of them, annotate it with {SERVING_CONTAINERS}: {}",
             containers.join(","),

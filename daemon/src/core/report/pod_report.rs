@@ -7,11 +7,14 @@ use super::{
     note::{notice, render},
     rate_limit::RateLimit,
     timeline::{Grace, summary, timeline},
+    traffic,
     withdrawals::WithdrawalReport,
 };
 use crate::{
     core::{
-        assess::{Assessment, ContainerEnd, ContainerView, NewExit, PodStop, Serving, Start},
+        assess::{
+            Assessment, ContainerEnd, ContainerView, NewExit, PodStop, Serving, Start, Traffic,
+        },
         facts::{Conclusion, Facts},
         findings::Finding,
         messages::{Action, Notice},
@@ -63,6 +66,7 @@ impl PodReport {
         for transition in step.transitions {
             self.withdrawals.add(transition, pod, out);
         }
+        self.withdrawals.announce_observed(pod, out);
         if !step.is_withdrawing {
             self.withdrawals.note_partial_loss(pod, out);
         }
@@ -74,6 +78,7 @@ impl PodReport {
 
         if self.shutdown == ShutdownReport::NotYet
             && !step.is_writing
+            && !matches!(pod.traffic, Traffic::Pending)
             && let Some((stop, last)) = pod.stop.zip(last_exit(pod))
         {
             self.report_shutdown(pod, stop, last, step.all_findings, out);
@@ -116,7 +121,9 @@ impl PodReport {
                 grace: grace.known().unwrap_or_default(),
             });
         }
-        if pod.with_role(Role::Sidecar).next().is_some() || !findings.is_empty() {
+        traffic::count(pod, stop, out);
+        let has_sidecar = pod.with_role(Role::Sidecar).next().is_some();
+        if !pod.ports.is_empty() || has_sidecar || !findings.is_empty() {
             let timeline = timeline(pod, stop, grace, self.withdrawals.latest, findings);
             let text = summary(pod, &timeline, took, grace);
             out.push(Action::Publish(Notice {
@@ -135,6 +142,7 @@ impl PodReport {
         ) {
             return None;
         }
+        let awaits_counters = matches!(pod.traffic, Traffic::Pending);
         let Some(removed_at) = state.removed_at else {
             // A static pod's mirror may see its containers start again.
             let has_finished = state.object.finished && state.object.mirror_of.is_none();
@@ -142,14 +150,17 @@ impl PodReport {
                 .containers
                 .iter()
                 .all(|c| c.instance.is_none() || c.end.is_some_and(|end| end.is_settled));
-            return (has_finished && all_reported).then_some(pod.now);
+            return (has_finished && all_reported && !awaits_counters).then_some(pod.now);
         };
-        Some(
-            match state.instances().any(|instance| instance.is_alive()) {
-                true => removed_at + state.stated_grace().max(state.object.grace) + STRAGGLERS_FOR,
-                false => pod.now,
-            },
-        )
+        let has_more = awaits_counters
+            || state.instances().any(|instance| instance.is_alive())
+            || pod
+                .long_running()
+                .any(|c| c.end.is_some_and(|end| !end.is_settled));
+        Some(match has_more {
+            true => removed_at + state.stated_grace().max(state.object.grace) + STRAGGLERS_FOR,
+            false => pod.now,
+        })
     }
 }
 

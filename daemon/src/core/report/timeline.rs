@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{note::render, withdrawals::LatestWithdrawal};
+use super::{note::render, traffic, withdrawals::LatestWithdrawal};
 use crate::{
     core::{
         assess::{Assessment, ContainerView, Deadline, PodStop},
@@ -14,6 +14,13 @@ use crate::{
         Timeline, WithdrawalMark,
     },
 };
+
+/// As Deployments, Argo Rollouts, and StatefulSets and DaemonSets label their pods.
+const REVISION_LABELS: [&str; 3] = [
+    "pod-template-hash",
+    "rollouts-pod-template-hash",
+    "controller-revision-hash",
+];
 
 /// The grace period that a stopped pod really had.
 #[derive(Clone, Copy)]
@@ -57,6 +64,7 @@ pub fn timeline(
     let exits = pod.long_running().filter_map(|c| c.ended_at());
     let first_event = exits.fold(stop.began, Time::min);
     let withdrawal = withdrawal.filter(|w| w.at + Duration::from_secs(1) >= first_event);
+    let labels = &pod.pod.object.marks.labels;
     let rounded = |span: Duration| (span + Duration::from_millis(500)).as_secs();
     Timeline {
         version: Timeline::VERSION,
@@ -80,6 +88,11 @@ pub fn timeline(
             applied: withdrawal.applied,
         }),
         findings: findings.iter().map(finding_note).collect(),
+        revision: REVISION_LABELS
+            .iter()
+            .find_map(|key| labels.get(*key))
+            .cloned(),
+        traffic: traffic::mark(pod),
     }
 }
 
@@ -151,9 +164,10 @@ pub fn summary(pod: &Assessment, timeline: &Timeline, took: Duration, grace: Gra
     };
     let id = &pod.pod.object.id;
     format!(
-        "{began}, and it ended after {}{of}: {}. For the timeline, run: exitwatch explain -n {} {}",
+        "{began}, and it ended after {}{of}: {}.{} For the timeline, run: exitwatch explain -n {} {}",
         spoken(took),
         listed(exits),
+        traffic::summary(pod),
         id.namespace,
         id.name,
     )

@@ -1,12 +1,15 @@
 //! Counts and announces what happens to one pod's withdrawals.
 
+use std::time::Duration;
+
 use super::{
     note::{notice, render},
     partial::partially_serving,
+    traffic::{Saved, could_have_saved},
 };
 use crate::{
     core::{
-        assess::Assessment,
+        assess::{Assessment, Traffic},
         messages::{Action, Case, Notice},
         output::Output,
         withdrawal::Transition,
@@ -14,6 +17,9 @@ use crate::{
     },
     model::{Mode, Outcome, Reason, Sample, Time, Trigger},
 };
+
+/// A grace period can last for hours, and the Event should not wait for all of it.
+const COUNT_AWAITED_FOR: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy)]
 pub struct LatestWithdrawal {
@@ -28,6 +34,8 @@ pub struct WithdrawalReport {
     pub latest: Option<LatestWithdrawal>,
     /// A pod gets one Event for each of these reasons.
     announced: Vec<Reason>,
+    /// A `WouldWithdraw` Event that waits to say what a withdrawal could have saved, and since when.
+    observed: Option<(Notice, Time)>,
 }
 
 impl WithdrawalReport {
@@ -86,7 +94,31 @@ impl WithdrawalReport {
         if is_terminating {
             text += " It was already terminating, so that matters only if its Service has no ready endpoint, or to clients that go by `serving`.";
         }
-        self.announce(notice(pod.pod, reason, Some(case.container), &text), out);
+        let notice = notice(pod.pod, reason, Some(case.container), &text);
+        match applied {
+            true => self.announce(notice, out),
+            false => drop(self.observed.get_or_insert((notice, pod.now))),
+        }
+    }
+
+    pub fn announce_observed(&mut self, pod: &Assessment, out: &mut Output) {
+        let Some((draft, since)) = self.observed.take() else {
+            return;
+        };
+        let log = &pod.pod.traffic;
+        let saved = could_have_saved(pod);
+        let is_counted = saved.is_some_and(|saved| saved.is_final)
+            || matches!(pod.traffic, Traffic::Measured(_) | Traffic::Unmeasured);
+        // The step that sees the stop begin has only just asked the node to count.
+        let will_count = log.is_measuring()
+            || (!log.is_counting && log.registered_at.is_some() && pod.pod.is_deleted());
+        if will_count && !is_counted && pod.now < since + COUNT_AWAITED_FOR {
+            out.wake_at(since + COUNT_AWAITED_FOR);
+            self.observed = Some((draft, since));
+            return;
+        }
+        let text = draft.note + &saved.map_or(String::new(), Saved::sentence);
+        self.announce(notice(pod.pod, draft.reason, draft.container, &text), out);
     }
 
     /// For a pod that has no case against it.

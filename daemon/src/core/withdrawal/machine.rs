@@ -44,6 +44,10 @@ impl Withdrawal {
         self.had_case || self.state.basis().is_some()
     }
 
+    pub fn is_observed(&self) -> bool {
+        matches!(self.state, State::Observed(_))
+    }
+
     pub fn is_writing(&self) -> bool {
         self.writes.is_busy()
     }

@@ -1,6 +1,7 @@
 mod events;
 mod grace;
 mod newer_writers;
+mod traffic;
 
 use proptest::prelude::*;
 use serde_json::json;

@@ -2,6 +2,7 @@
 //! out the core's actions, patches included, with the daemon's own readers and writers.
 
 mod api;
+mod counters;
 mod node;
 mod seen;
 
@@ -15,6 +16,8 @@ use exitwatch::{
 };
 use serde_json::{Value, json};
 
+use self::counters::Counters;
+pub use self::counters::OtherEndpoints;
 pub use self::node::{on_loopback, on_port};
 use crate::truth::{Container, Plan, UID, new_pod};
 
@@ -44,6 +47,7 @@ pub struct World {
     pub patches: VecDeque<Patch>,
     pub probes: VecDeque<ContainerId>,
     pub port_checks: VecDeque<u16>,
+    pub counters: Counters,
     pub wants_scan: bool,
     /// The chart's hold policy is installed.
     pub hold: bool,
@@ -98,6 +102,7 @@ impl World {
             patches: VecDeque::new(),
             probes: VecDeque::new(),
             port_checks: VecDeque::new(),
+            counters: Counters::default(),
             wants_scan: false,
             hold: false,
             leased_at: now,
@@ -153,6 +158,7 @@ impl World {
                     self.port_checks.push_back(target.port);
                 }
                 Action::Probe { container, .. } => self.probes.push_back(container.clone()),
+                Action::Traffic { .. } | Action::AskEndpoints { .. } => self.counters.take(&action),
                 Action::Rescan => self.wants_scan = true,
                 _ => {}
             }
@@ -169,6 +175,7 @@ impl World {
         });
         (self.from_node, self.patches, self.probes, self.port_checks) = Default::default();
         self.from_watch.clear();
+        self.counters.restart();
         self.relist();
         self.from_watch
             .push_back(Services::input(Update::Listed(self.services.clone())));
@@ -197,6 +204,10 @@ impl World {
                 _ if !self.patches.is_empty() => self.answer_patch(Self::apply),
                 _ if !self.probes.is_empty() => self.answer_probe(),
                 _ if !self.port_checks.is_empty() => self.answer_port_check(),
+                _ if !self.counters.answers.is_empty() => {
+                    let answer = self.counters.answers.remove(0);
+                    self.feed(answer);
+                }
                 _ => return,
             }
         }

@@ -47,7 +47,7 @@ impl World {
         self.tell(UID, SANDBOX, Change::Started);
     }
 
-    pub(super) fn end_sandbox(&mut self) {
+    pub fn end_sandbox(&mut self) {
         if std::mem::take(&mut self.has_sandbox) {
             self.tell(UID, SANDBOX, Change::Exited(Ending::Signal(9)));
         }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::cures::COVER_THE_HOOK;
 use crate::{
     core::{
         assess::{Assessment, ContainerView},
@@ -18,8 +19,6 @@ const SECOND_ADDRESS_WITHIN: Duration = Duration::from_secs(1);
 const REWRITTEN_PATH: &str = "/app-lifecycle/";
 /// The kubelet counts a hook's time from when it saw the deletion, which may be before we did.
 const COUNTS_DIFFER_BY: Duration = Duration::from_millis(500);
-pub const COVER_THE_HOOK: &str =
-    "make terminationGracePeriodSeconds cover the hook and the shutdown together";
 
 pub fn pre_stop_unreachable(pod: &Assessment) -> Vec<Finding> {
     let mut containers = pod.long_running();

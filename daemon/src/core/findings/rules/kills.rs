@@ -1,22 +1,22 @@
 //! Containers that did not stop when asked, or were killed.
 
-use super::hooks::{COVER_THE_HOOK, overrun};
+use super::{
+    cures::{
+        CLOSE_KEPT_ALIVE, COVER_THE_HOOK, DO_NOT_FORCE, FIND_WHY_IT_WAS_STOPPED, handle_the_signal,
+        limit_the_drain,
+    },
+    hooks::overrun,
+};
 use crate::{
     core::{
-        assess::{Assessment, ContainerView, Deadline, NewExit, Start},
+        assess::{
+            Assessment, ContainerView, Deadline, NewExit, Serving, Start, kept_alive_until, total,
+        },
         findings::finding::{Finding, Fix, SpecChange},
-        wording::{signal_name, spoken},
+        wording::{counted, signal_name, spoken},
     },
     model::{Cause, Kind, Reason},
 };
-
-/// An init such as tini is no cure: it would end the shell at once, and the program with it.
-pub fn handle_the_signal(number: u8) -> Fix {
-    Fix::Advice(format!(
-        "have the program itself be the main process (in a shell command, start it with exec), and finish its work and exit on {}",
-        signal_name(number),
-    ))
-}
 
 pub fn sigterm_ignored(pod: &Assessment) -> Vec<Finding> {
     let finding = |container: &ContainerView| {
@@ -106,17 +106,14 @@ fn cure(pod: &Assessment, exit: &NewExit, deadline: Deadline) -> (String, Fix) {
     let container = exit.container;
     let signal = pod.pod.stop_signal_of(exit.instance);
     let stated = spoken(pod.pod.stated_grace());
-    let find_out_why =
-        Fix::advice("find in the pod's Events why the kubelet stopped it, and remove that cause");
+    let find_out_why = Fix::advice(FIND_WHY_IT_WAS_STOPPED);
     let plain = |fix| (String::new(), fix);
     match (deadline, signal) {
         (_, Some(sent)) if sent.signal.ignored => {
             let fix = handle_the_signal(sent.signal.number);
             plain(fix.or_the_catalogs(Reason::KilledAtDeadline, container))
         }
-        (Deadline::Forced, _) => plain(Fix::advice(
-            "give the pod a grace period, and delete it without --force",
-        )),
+        (Deadline::Forced, _) => plain(Fix::advice(DO_NOT_FORCE)),
         (Deadline::Probe(own), _) => plain(Fix::Advice(format!(
             "find in the pod's Events why its {} failed, and remove that cause",
             own.probe,
@@ -144,15 +141,48 @@ fn cure(pod: &Assessment, exit: &NewExit, deadline: Deadline) -> (String, Fix) {
                 "have what it waited for end sooner, since it gets only the rest of the grace period",
             ))
         }
-        (Deadline::Stated(_), _) => (
-            ". exitwatch cannot tell what it was waiting for, so a longer grace period may not help"
-                .into(),
-            Fix::advice(
-                "give its shutdown a time limit within the grace period, at which it closes the connections that are still open and exits",
+        (Deadline::Stated(_), _) => {
+            let (why, fix) = what_it_waited_for(pod, exit);
+            (
+                why,
+                fix.or_the_catalogs(Reason::KilledAtDeadline, container),
             )
-            .or_the_catalogs(Reason::KilledAtDeadline, container),
-        ),
+        }
     }
+}
+
+fn what_it_waited_for(pod: &Assessment, exit: &NewExit) -> (String, Fix) {
+    let container = exit.container;
+    let reading = pod
+        .pod
+        .traffic
+        .latest()
+        .filter(|_| container.claim.serving >= Serving::Probably);
+    // The connections of a port that another container listened on are not this one's.
+    let is_anothers = |port| {
+        !container.has_listened_on(port)
+            && pod.long_running().any(|other| other.has_listened_on(port))
+    };
+    let ports = reading.iter().flat_map(|reading| &reading.ports);
+    let totals = total(ports.filter(|counted| !is_anothers(counted.port)));
+    if container
+        .stop_began
+        .is_some_and(|began| kept_alive_until(&totals, began, exit.end.time.at))
+    {
+        let (why, fix) = CLOSE_KEPT_ALIVE;
+        return (why.into(), Fix::advice(fix));
+    }
+    let why = match totals.open_at_exit {
+        open @ 1.. if !pod.has_traffic_listener(container) => format!(
+            ". Its port was closed, and {} still open",
+            counted(open, "connection was", "connections were"),
+        ),
+        _ => {
+            ". exitwatch cannot tell what it was waiting for, so a longer grace period may not help"
+                .into()
+        }
+    };
+    (why, limit_the_drain())
 }
 
 pub fn oom_killed(pod: &Assessment) -> Vec<Finding> {

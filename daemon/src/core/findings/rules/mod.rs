@@ -1,7 +1,9 @@
 //! Each rule is a pure function of one assessment. It states what was measured, and says so where
 //! the cause is unknown.
 
+mod connections;
 mod consul;
+mod cures;
 mod hooks;
 mod kills;
 mod setup;
@@ -24,5 +26,7 @@ pub const RULES: &[fn(&Assessment) -> Vec<Finding>] = &[
     sidecar_order::exited_early,
     sidecar_order::lingering,
     sidecar_order::holds_job,
+    connections::refused,
+    connections::cut,
     consul::stale_registration,
 ];

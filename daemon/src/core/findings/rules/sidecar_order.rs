@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::kills::handle_the_signal;
+use super::cures::handle_the_signal;
 use crate::{
     core::{
         assess::{Assessment, ContainerView, Start},

@@ -1,0 +1,176 @@
+//! What a pod's shutdown cost its clients.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{
+    container_view::ContainerView,
+    stop::{PodStop, Start},
+};
+use crate::{
+    core::{
+        facts::{Endpoints, PodState, WATCH_LAG},
+        messages::Moment,
+    },
+    model::{PodTraffic, PortTraffic, Stop, Time},
+};
+
+/// A tail is complete after a silence this long, and this many times the mean gap between arrivals.
+const QUIET_FOR: Duration = Duration::from_secs(2);
+const QUIET_GAPS: u32 = 10;
+/// A few arrivals say little about their rate, so each of them shortens this silence by its share.
+const QUIET_AFTER_ONE: Duration = Duration::from_secs(8);
+/// Requests that come this soon before an exit, and this long into the stop, were not about to end.
+const UNTIL_THE_END: Duration = Duration::from_secs(1);
+
+pub enum Traffic {
+    /// The pod is not ending, or no Service sends it anything.
+    NotApplicable,
+    /// The counters are still running, or an answer about them is on its way.
+    Pending,
+    Unmeasured,
+    Measured(Box<ShutdownCost>),
+}
+
+pub struct ShutdownCost {
+    pub began: Time,
+    /// The sums over the Service ports that were served when the stop began. `in_pod` has every port.
+    pub totals: PortTraffic,
+    pub refused_ports: Vec<u16>,
+    pub tail: Option<Tail>,
+    pub reachable_until: Time,
+    /// The Services with no other ready endpoint when connections were refused, if that is known.
+    pub starved_services: Option<Vec<Arc<str>>>,
+}
+
+/// From the start of the stop to the last new connection.
+#[derive(Clone, Copy)]
+pub struct Tail {
+    pub span: Duration,
+    /// Otherwise it is a lower bound: once the pod's network is gone, nothing counts late arrivals.
+    pub is_complete: bool,
+}
+
+impl Traffic {
+    pub(super) fn of(
+        pod: &PodState,
+        containers: &[ContainerView],
+        stop: Option<PodStop>,
+        has_service_port: bool,
+        sandbox_ended: Option<Time>,
+    ) -> Self {
+        let is_final = has_service_port && (pod.is_deleted() || pod.is_past());
+        let Some(stop) = stop.filter(|stop| is_final && stop.how != Stop::Finished) else {
+            return Self::NotApplicable;
+        };
+        let log = &pod.traffic;
+        let missed_the_start =
+            stop.start == Start::Estimated || log.registered_at.is_none_or(|at| at > stop.began);
+        if missed_the_start || (log.is_counting && !log.is_measuring()) {
+            return Self::Unmeasured;
+        }
+        let Some(reading) = log.reading(Moment::Last) else {
+            return Self::Pending;
+        };
+        let served = || served_ports(pod, containers, reading, stop.began);
+        let totals = PortTraffic {
+            in_pod: total(reading.ports.iter()).in_pod,
+            ..total(served())
+        };
+        let starved_services = match &log.endpoints {
+            Endpoints::NotAsked if totals.refused > 0 && pod.is_deleted() => return Self::Pending,
+            Endpoints::Asked => return Self::Pending,
+            Endpoints::NotAsked | Endpoints::Unknown => None,
+            Endpoints::Answered(starved) => Some(starved.clone()),
+        };
+        let last_exit = containers.iter().filter_map(|c| c.end?.time.earliest).max();
+        let reachable = [sandbox_ended, last_exit, totals.last_connection];
+        let reachable_until = reachable.into_iter().flatten().fold(stop.began, Time::max);
+        let refusing = served().filter(|port| port.refused > 0);
+        Self::Measured(Box::new(ShutdownCost {
+            began: stop.began,
+            refused_ports: refusing.map(|port| port.port).collect(),
+            tail: tail(&totals, stop.began, reachable_until),
+            totals,
+            reachable_until,
+            starved_services,
+        }))
+    }
+
+    pub fn cost(&self) -> Option<&ShutdownCost> {
+        match self {
+            Self::Measured(cost) => Some(cost),
+            Self::NotApplicable | Self::Pending | Self::Unmeasured => None,
+        }
+    }
+}
+
+impl ShutdownCost {
+    /// The connections that clients lost.
+    pub fn lost(&self) -> u64 {
+        let PortTraffic {
+            refused,
+            queued,
+            cut,
+            ..
+        } = self.totals;
+        refused.saturating_add(queued).saturating_add(cut)
+    }
+}
+
+/// A port that was dead before the stop would have refused its connections anyway.
+pub fn served_ports<'a>(
+    pod: &PodState,
+    containers: &[ContainerView],
+    reading: &'a PodTraffic,
+    began: Time,
+) -> impl Iterator<Item = &'a PortTraffic> {
+    let in_time = move |at: Time| at + WATCH_LAG >= began;
+    reading
+        .ports
+        .iter()
+        .filter(move |&&PortTraffic { port, .. }| {
+            let mut running = containers
+                .iter()
+                .filter(|c| c.ended_at().is_none_or(in_time));
+            pod.traffic.ports.contains(&port)
+                && running.any(|container| {
+                    let listeners = container.listeners();
+                    listeners.open().any(|open| open.port == port)
+                        || listeners.closed_at(port).is_some_and(in_time)
+                        || pod.is_captured_by(container, port)
+                        || (container.has_served && pod.has_accepted_connections_on(port))
+                })
+        })
+}
+
+pub fn total<'a>(ports: impl Iterator<Item = &'a PortTraffic>) -> PortTraffic {
+    ports.fold(PortTraffic::default(), |sum, port| PortTraffic {
+        port: 0,
+        refused: sum.refused.saturating_add(port.refused),
+        queued: sum.queued.saturating_add(port.queued),
+        cut: sum.cut.saturating_add(port.cut),
+        in_pod: sum.in_pod.saturating_add(port.in_pod),
+        open_at_exit: sum.open_at_exit.saturating_add(port.open_at_exit),
+        connections: sum.connections.saturating_add(port.connections),
+        last_connection: sum.last_connection.max(port.last_connection),
+        last_refused: sum.last_refused.max(port.last_refused),
+        last_request: sum.last_request.max(port.last_request),
+    })
+}
+
+fn tail(totals: &PortTraffic, began: Time, reachable_until: Time) -> Option<Tail> {
+    let last = totals.last_connection?;
+    let span = last.since(began);
+    let arrivals = u32::try_from(totals.connections.max(1)).unwrap_or(u32::MAX);
+    let needed = QUIET_FOR
+        .max(span.saturating_mul(QUIET_GAPS) / arrivals)
+        .max(QUIET_AFTER_ONE / arrivals);
+    let is_complete = reachable_until.since(last) >= needed;
+    Some(Tail { span, is_complete })
+}
+
+/// Whether clients went on sending requests over kept-alive connections until a server ended.
+pub fn kept_alive_until(totals: &PortTraffic, began: Time, ended: Time) -> bool {
+    let last = totals.last_request;
+    last.is_some_and(|last| last >= began + UNTIL_THE_END && last + UNTIL_THE_END >= ended)
+}

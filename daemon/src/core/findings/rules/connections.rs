@@ -1,0 +1,243 @@
+//! Connections that clients lost to a shutdown.
+
+use std::time::Duration;
+
+use super::cures::{
+    CLOSE_KEPT_ALIVE, DO_NOT_FORCE, FIND_WHY_IT_WAS_STOPPED, handle_the_signal, limit_the_drain,
+};
+use crate::{
+    core::{
+        assess::{Assessment, ContainerView, Serving, ShutdownCost, Tail, kept_alive_until},
+        findings::finding::{Finding, Fix, SpecChange},
+        wording::{counted, listed, spoken},
+    },
+    model::{Cause, Kind, PortTraffic, Reason, Time},
+};
+
+/// One pod's tail is a sample, and the next may be longer: a sleep adds this, or half the tail.
+const SLEEP_MARGIN: Duration = Duration::from_secs(3);
+/// Where the tail is only a lower bound, a sleep adds this, or as much again.
+const CLEARLY_LONGER: Duration = Duration::from_secs(5);
+const GRACE_MARGIN: Duration = Duration::from_secs(5);
+
+/// The server that stopped listening first, and when.
+fn first_to_close<'a>(pod: &'a Assessment) -> Option<(&'a ContainerView<'a>, Time)> {
+    let servers = pod.servers(Serving::Probably);
+    let closed = servers.filter_map(|server| Some((server, pod.stopped_listening(server)?)));
+    closed.min_by_key(|(_, at)| *at)
+}
+
+pub fn refused(pod: &Assessment) -> Vec<Finding> {
+    let cost = pod.traffic.cost().filter(|cost| cost.totals.refused > 0);
+    let finding = cost.and_then(|cost| {
+        let tail = cost.tail?;
+        let closer = first_to_close(pod);
+        let after = closer.map(|(server, at)| {
+            let when = spoken(at.since(cost.began));
+            format!(
+                " after {} stopped listening, {when} into the stop",
+                server.name()
+            )
+        });
+        let mut what = format!(
+            "{} refused on port {}{}. New connections came for {}{}",
+            counted(cost.totals.refused, "connection was", "connections were"),
+            listed(&cost.refused_ports),
+            after.unwrap_or_default(),
+            if tail.is_complete { "" } else { "at least " },
+            spoken(tail.span),
+        );
+        let (why, fix) = cure_for_refusals(pod, cost, tail, closer.map(|(server, _)| server));
+        what += &why;
+        let reason = Reason::ConnectionsRefused;
+        Some(match closer {
+            Some((server, _)) => Finding::about(server, reason, what, fix),
+            None => Finding::about_pod(reason, what, fix),
+        })
+    });
+    Vec::from_iter(finding)
+}
+
+/// More of the account, as sentences to follow another, and the fix.
+fn cure_for_refusals(
+    pod: &Assessment,
+    cost: &ShutdownCost,
+    tail: Tail,
+    closer: Option<&ContainerView>,
+) -> (String, Fix) {
+    if let Some(cure) = cure_that_no_sleep_is(pod, closer) {
+        return cure;
+    }
+    let mut why = String::new();
+    match cost.starved_services.as_deref() {
+        Some([]) => {}
+        Some(starved) => {
+            let why = format!(
+                ". Service {} had no other ready endpoint, so no preStop sleep can help",
+                listed(starved),
+            );
+            let fix = "unless the workload was meant to stop altogether, keep a replica ready: add one, or in a rollout set maxUnavailable: 0";
+            return (why, Fix::advice(fix));
+        }
+        None => {
+            why += ". exitwatch could not tell whether the Service had another ready endpoint, without which no sleep can help"
+        }
+    }
+    if closer.is_some_and(|server| closed_in_its_hook(pod, server)) {
+        why += ". The port closed while the preStop hook ran, so a sleep helps only if it delays whatever closed it";
+    }
+    if !tail.is_complete {
+        why += ". The pod went too soon to show when they end, and later ones were lost uncounted, so measure again at the next rollout";
+    }
+    (why, sleep_past(pod, tail))
+}
+
+fn closed_in_its_hook(pod: &Assessment, server: &ContainerView) -> bool {
+    let closed = pod.stopped_listening(server);
+    server.spec.pre_stop.is_some() && server.runtime_signal().is_none_or(|at| closed < Some(at))
+}
+
+fn cure_that_no_sleep_is(
+    pod: &Assessment,
+    server: Option<&ContainerView>,
+) -> Option<(String, Fix)> {
+    if !pod.pod.is_deleted() {
+        return Some((
+            ". The pod was not deleted, so it stayed in its Services as it stopped, and no preStop sleep can help".into(),
+            Fix::advice(FIND_WHY_IT_WAS_STOPPED),
+        ));
+    }
+    if pod.pod.stated_grace().is_zero() {
+        let fix = Fix::advice(DO_NOT_FORCE);
+        return Some((". The deletion had no grace period".into(), fix));
+    }
+    let server = server?;
+    let end = server.end?;
+    let crashed = end.cause == Cause::Oom
+        || (server.stop_signal.is_none() && matches!(end.cause, Cause::Error | Cause::Signal));
+    crashed.then(|| {
+        let why = format!(". {} {} by itself", server.name(), end.describe());
+        (
+            why,
+            Fix::advice("correct whatever made it fail, which its log or an OOMKilled Event shows"),
+        )
+    })
+}
+
+/// The sleep goes on every regular container: the server may need the others until it ends.
+fn sleep_past(pod: &Assessment, tail: Tail) -> Fix {
+    let margin = match tail.is_complete {
+        true => SLEEP_MARGIN.max(tail.span / 2),
+        false => CLEARLY_LONGER.max(tail.span),
+    };
+    let drains = pod.long_running().filter_map(|container| {
+        // A server keeps the time that it had, but a sidecar that lingers gains nothing from more.
+        let is_server = container.claim.serving >= Serving::Probably;
+        let end = (container.end).filter(|end| is_server || end.cause != Cause::Deadline)?;
+        // A hook may do more than sleep, and then runs after the new sleep.
+        let began = match container.spec.pre_stop {
+            Some(_) => pod.stop?.began,
+            None => container.stop_signal?.at,
+        };
+        Some(end.time.at.since(began))
+    });
+    let seconds = whole_seconds(tail.span + margin);
+    let grace = seconds + whole_seconds(drains.max().unwrap_or_default() + GRACE_MARGIN);
+    let regular = pod
+        .containers
+        .iter()
+        .filter(|c| c.spec.kind == Kind::Regular);
+    Fix::Spec(SpecChange::PreStopSleep {
+        containers: regular.clone().map(|c| c.spec.name.clone()).collect(),
+        seconds,
+        has_hook: regular.clone().any(|c| c.spec.pre_stop.is_some()),
+        grace_seconds: (grace > pod.pod.object.grace.as_secs()).then_some(grace),
+    })
+}
+
+fn whole_seconds(span: Duration) -> u64 {
+    span.as_secs() + u64::from(span.subsec_nanos() > 0)
+}
+
+pub fn cut(pod: &Assessment) -> Vec<Finding> {
+    let cost = pod.traffic.cost();
+    let cost = cost.filter(|cost| cost.totals.cut > 0 || cost.totals.queued > 0);
+    let finding = cost.and_then(|cost| {
+        let ended = pod
+            .servers(Serving::Probably)
+            .filter_map(|s| Some((s, s.ended_at()?)));
+        let (server, ended) = ended.min_by_key(|(_, at)| *at)?;
+        let PortTraffic { queued, cut, .. } = cost.totals;
+        let were = |count| counted(count, "connection was", "connections were");
+        let losses = [
+            (cut > 0).then(|| format!("{} cut while waiting for an answer", were(cut))),
+            (queued > 0).then(|| {
+                format!(
+                    "{} still waiting to be accepted when the port closed",
+                    were(queued)
+                )
+            }),
+        ];
+        let took = ended.since(cost.began);
+        let mut what = format!(
+            "{}. {} ended {} into the stop",
+            Vec::from_iter(losses.into_iter().flatten()).join(", and "),
+            server.name(),
+            spoken(took),
+        );
+        let left = pod.pod.stated_grace().saturating_sub(took);
+        if pod.pod.is_deleted() && !left.is_zero() && server.end?.cause != Cause::Deadline {
+            what += &format!(", with {} of the grace period left", spoken(left));
+        }
+        let (why, fix) = cure_for_cuts(pod, cost, server, ended);
+        Some(Finding::about(
+            server,
+            Reason::ConnectionsCut,
+            what + &why,
+            fix,
+        ))
+    });
+    Vec::from_iter(finding)
+}
+
+fn cure_for_cuts(
+    pod: &Assessment,
+    cost: &ShutdownCost,
+    server: &ContainerView,
+    ended: Time,
+) -> (String, Fix) {
+    let was_killed = server.end.is_some_and(|end| end.cause == Cause::Deadline);
+    if let Some(sent) = server.stop_signal.filter(|sent| sent.signal.ignored) {
+        let why = ". It had ignored its stop signal".into();
+        return (why, handle_the_signal(sent.signal.number));
+    }
+    if cost.totals.cut > 0 && kept_alive_until(&cost.totals, cost.began, ended) {
+        let (why, fix) = CLOSE_KEPT_ALIVE;
+        return (why.into(), Fix::advice(fix));
+    }
+    // An evicted pod's server can still be taught to drain, unless the kubelet left it no time.
+    let could_drain = !pod.pod.is_deleted() && cost.totals.cut > 0 && !was_killed;
+    if let Some(cure) = cure_that_no_sleep_is(pod, Some(server)).filter(|_| !could_drain) {
+        return cure;
+    }
+    if was_killed {
+        return (
+            ", when it was killed at the deadline".into(),
+            limit_the_drain(),
+        );
+    }
+    if cost.totals.cut > 0 {
+        let fix = "on its stop signal, have it stop accepting connections, finish the requests that it has, and only then exit";
+        return (String::new(), Fix::advice(fix));
+    }
+    // It needs time to work off its queue while no more is sent to it.
+    let closed = pod
+        .stopped_listening(server)
+        .unwrap_or(ended)
+        .since(cost.began);
+    let span = cost.tail.map_or(closed, |tail| tail.span.max(closed));
+    let is_complete = false;
+    let why =
+        ". exitwatch cannot tell how long it needed for them, so measure again at the next rollout";
+    (why.into(), sleep_past(pod, Tail { span, is_complete }))
+}

@@ -1,0 +1,28 @@
+//! The fixes that more than one rule gives.
+
+use crate::core::{findings::finding::Fix, wording::signal_name};
+
+pub const COVER_THE_HOOK: &str =
+    "make terminationGracePeriodSeconds cover the hook and the shutdown together";
+pub const FIND_WHY_IT_WAS_STOPPED: &str =
+    "find in the pod's Events why the kubelet stopped it, and remove that cause";
+pub const DO_NOT_FORCE: &str = "give the pod a grace period, and delete it without --force";
+/// What was seen, as a sentence to follow another, and the fix.
+pub const CLOSE_KEPT_ALIVE: (&str, &str) = (
+    ". Requests went on over kept-alive connections until the end, so no sleep or grace period can help",
+    "while it drains, have it answer with `Connection: close` (GOAWAY in HTTP/2), and exit once those connections have closed",
+);
+
+/// An init such as tini is no cure: it would end the shell at once, and the program with it.
+pub fn handle_the_signal(number: u8) -> Fix {
+    Fix::Advice(format!(
+        "have the program itself be the main process (in a shell command, start it with exec), and finish its work and exit on {}",
+        signal_name(number),
+    ))
+}
+
+pub fn limit_the_drain() -> Fix {
+    Fix::advice(
+        "give its shutdown a time limit within the grace period, at which it closes the connections that are still open and exits",
+    )
+}

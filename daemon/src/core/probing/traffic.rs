@@ -1,0 +1,172 @@
+//! Has the node count a pod's connections through its stop, and reads the counters when it matters.
+
+use std::time::Duration;
+
+use crate::{
+    core::{
+        assess::{Assessment, Serving},
+        facts::{Conclusion, Endpoints, Facts, Port, SOCKETS_COUNTED_WITHIN},
+        messages::{Action, Moment, TrafficRequest},
+        output::Output,
+    },
+    model::{Cause, Mode, Time},
+};
+
+/// While a port is closed, the counters are read this often at first, to notice the first refusal.
+const POLL_EVERY: Duration = Duration::from_millis(100);
+/// The runtime removes a pod's network after its sandbox, and that after its last exit. These
+/// limits matter only where the API says nothing more, as after a forced deletion.
+const NETWORK_GOES_WITHIN: Duration = Duration::from_secs(5);
+const SANDBOX_GOES_WITHIN: Duration = Duration::from_secs(10);
+/// The most Services whose EndpointSlices are listed for one pod.
+const SERVICES_ASKED: usize = 4;
+
+/// `is_observed` says that the pod would have been withdrawn.
+pub fn count_traffic(
+    facts: &Facts,
+    pod: &Assessment,
+    is_observed: bool,
+    out: &mut Output,
+) -> Vec<Conclusion> {
+    let (log, object) = (&pod.pod.traffic, &pod.pod.object);
+    let mut requests = Vec::new();
+    let ports = Vec::from_iter(pod.ports.iter().filter_map(Port::tcp));
+    if pod.mode != Mode::Ignore && !pod.pod.is_past() && !ports.is_empty() && ports != log.ports {
+        let host_network = object.host_network;
+        requests.push(TrafficRequest::Count {
+            ports,
+            host_network,
+        });
+    }
+    if log.registered_at.is_some() || !requests.is_empty() {
+        let is_stopping = is_stopping(pod, out);
+        match (log.is_counting, is_stopping) {
+            (false, true) => {
+                requests.extend([
+                    TrafficRequest::BeginStop,
+                    TrafficRequest::Read(Moment::Poll),
+                ]);
+            }
+            (true, false) => requests.push(TrafficRequest::EndStop),
+            (true, true) if log.is_measuring() => {
+                requests.extend(readings(pod, is_observed, out).map(TrafficRequest::Read));
+            }
+            _ => {}
+        }
+    }
+
+    let mut conclusions = Vec::from_iter(ask_about_endpoints(facts, pod, out));
+    for request in requests {
+        out.push(Action::Traffic {
+            pod: object.id.uid.clone(),
+            cgroup: object.cgroup_uid().clone(),
+            request: request.clone(),
+        });
+        conclusions.push(Conclusion::TrafficRequested(request));
+    }
+    conclusions
+}
+
+/// The kernel begins to count at anyone's stop signal, so one that came to nothing must end that.
+fn is_stopping(pod: &Assessment, out: &mut Output) -> bool {
+    if pod.stop.is_some()
+        || pod
+            .long_running()
+            .any(|c| c.is_running() && c.runtime_signal().is_some())
+    {
+        return true;
+    }
+    let signals = pod
+        .long_running()
+        .filter_map(|container| container.stop_signal);
+    let over = signals.map(|sent| sent.at + pod.pod.stated_grace() + SANDBOX_GOES_WITHIN);
+    let over = over.max().filter(|over| *over > pod.now);
+    over.inspect(|over| out.wake_at(*over)).is_some()
+}
+
+fn readings(
+    pod: &Assessment,
+    is_observed: bool,
+    out: &mut Output,
+) -> impl Iterator<Item = Moment> + use<> {
+    let log = &pod.pod.traffic;
+    let once = |moment, due: Option<Time>| due.filter(|_| !log.asked.contains_key(&moment));
+    let is_unready = log.asked.contains_key(&Moment::WouldWithdraw) && !pod.pod.object.is_ready();
+    let all = [
+        (
+            Moment::WouldWithdraw,
+            once(Moment::WouldWithdraw, is_observed.then_some(pod.now)),
+        ),
+        (
+            Moment::Unready,
+            once(Moment::Unready, is_unready.then_some(pod.now)),
+        ),
+        (Moment::Poll, next_poll(pod)),
+        (Moment::Last, once(Moment::Last, network_is_gone(pod))),
+    ];
+    let mut due = Vec::new();
+    for (moment, at) in all {
+        match at {
+            Some(at) if at > pod.now => out.wake_at(at),
+            Some(_) => due.push(moment),
+            None => {}
+        }
+    }
+    due.into_iter()
+}
+
+fn next_poll(pod: &Assessment) -> Option<Time> {
+    let log = &pod.pod.traffic;
+    let last = *log.asked.get(&Moment::Poll)?;
+    if log.is_awaited(Moment::Poll) || log.asked.contains_key(&Moment::Last) {
+        return None;
+    }
+    let ends = pod.long_running().filter_map(|container| container.end);
+    let kills = ends.filter(|end| end.cause == Cause::Deadline);
+    let after_kills = kills.map(|end| end.time.at + SOCKETS_COUNTED_WITHIN);
+
+    let servers = pod.servers(Serving::Probably);
+    let closed = servers
+        .filter_map(|container| pod.stopped_listening(container))
+        .min();
+    let awaits_refusal = pod.pod.is_deleted() && log.endpoints == Endpoints::NotAsked;
+    // Ever less often, since a grace period can last for hours.
+    let regular = closed.filter(|_| awaits_refusal);
+    let regular = regular.map(|closed| last.max(closed) + POLL_EVERY.max(last.since(closed) / 5));
+    after_kills.filter(|at| *at > last).chain(regular).min()
+}
+
+/// When nothing more can reach the pod. The kubelet publishes its last phase, and removes it, only
+/// after that.
+fn network_is_gone(pod: &Assessment) -> Option<Time> {
+    let is_over = pod.pod.is_deleted() || pod.pod.is_past();
+    let last_exit = pod.long_running().filter_map(|c| c.ended_at()).max();
+    let last_exit =
+        last_exit.filter(|_| is_over && pod.long_running().all(|c| c.alive().is_none()));
+    let removed_after = |ended| pod.pod.removed_at.is_some_and(|at| at >= ended);
+    if pod.pod.object.finished || last_exit.and(pod.sandbox_ended).is_some_and(removed_after) {
+        return Some(pod.now);
+    }
+    let by_sandbox = pod.sandbox_ended.map(|at| at + NETWORK_GOES_WITHIN);
+    Some(
+        by_sandbox
+            .unwrap_or(last_exit? + SANDBOX_GOES_WITHIN)
+            .max(last_exit?),
+    )
+}
+
+/// Asks at the first refusal, since a replacement may be ready by the end.
+fn ask_about_endpoints(facts: &Facts, pod: &Assessment, out: &mut Output) -> Option<Conclusion> {
+    let log = &pod.pod.traffic;
+    if log.endpoints != Endpoints::NotAsked || !pod.pod.is_deleted() {
+        return None;
+    }
+    let refusing = log.latest()?.ports.iter().filter(|port| port.refused > 0);
+    let refusing = Vec::from_iter(refusing.map(|port| port.port));
+    refusing.first()?;
+    let mut services = facts.services_sending_to(pod.pod, &refusing);
+    services.truncate(SERVICES_ASKED);
+    let pod = pod.pod.object.id.clone();
+    out.push(Action::AskEndpoints { pod, services });
+    Some(Conclusion::EndpointsAsked)
+}

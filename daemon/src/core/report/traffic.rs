@@ -1,0 +1,145 @@
+//! A shutdown's cost as samples, as a part of the timeline, and in words.
+
+use crate::{
+    core::{
+        assess::{Assessment, PodStop, Serving, ShutdownCost, Traffic, served_ports, total},
+        facts::Endpoints,
+        messages::Moment,
+        output::Output,
+        wording::counted,
+    },
+    model::{LossKind, PodTraffic, Role, Sample, ShutdownResult, TrafficCounts, TrafficMark},
+};
+
+fn result(traffic: &Traffic) -> Option<ShutdownResult> {
+    match traffic {
+        Traffic::NotApplicable | Traffic::Pending => None,
+        Traffic::Unmeasured => Some(ShutdownResult::Unmeasured),
+        Traffic::Measured(cost) if cost.lost() > 0 => Some(ShutdownResult::Lossy),
+        Traffic::Measured(_) => Some(ShutdownResult::Clean),
+    }
+}
+
+pub fn count(pod: &Assessment, stop: PodStop, out: &mut Output) {
+    let workload = || pod.pod.object.workload();
+    let Some(result) = result(&pod.traffic) else {
+        return;
+    };
+    out.count(Sample::ShutdownResult {
+        workload: workload(),
+        result,
+    });
+    let Some(cost) = pod.traffic.cost() else {
+        return;
+    };
+    let totals = &cost.totals;
+    for (kind, count) in [
+        (LossKind::Refused, totals.refused),
+        (LossKind::Queued, totals.queued),
+        (LossKind::Cut, totals.cut),
+        (LossKind::InPod, totals.in_pod),
+    ] {
+        if count > 0 {
+            let workload = workload();
+            out.count(Sample::LostConnections {
+                workload,
+                kind,
+                count,
+            });
+        }
+    }
+    // A histogram cannot say "at least".
+    if let Some(tail) = cost.tail.filter(|tail| tail.is_complete) {
+        let (workload, took) = (workload(), tail.span);
+        out.count(Sample::TrafficTail { workload, took });
+    }
+    let signals = pod.with_role(Role::Main).filter_map(|c| c.runtime_signal());
+    if let Some(signal) = signals.min().filter(|_| pod.pod.is_deleted()) {
+        let (workload, took) = (workload(), signal.since(stop.began));
+        out.count(Sample::PreStop { workload, took });
+    }
+}
+
+pub fn mark(pod: &Assessment) -> Option<TrafficMark> {
+    Some(TrafficMark {
+        result: result(&pod.traffic)?,
+        counts: pod.traffic.cost().map(|cost| counts(pod, cost)),
+    })
+}
+
+fn counts(pod: &Assessment, cost: &ShutdownCost) -> TrafficCounts {
+    let (totals, began) = (&cost.totals, cost.began);
+    let servers = pod.servers(Serving::Probably);
+    let closed = servers.filter_map(|c| pod.stopped_listening(c)).min();
+    TrafficCounts {
+        connections: totals.connections,
+        refused: totals.refused,
+        queued: totals.queued,
+        cut: totals.cut,
+        in_pod: totals.in_pod,
+        open_at_exit: totals.open_at_exit,
+        port_closed_ms: closed.map(|at| at.millis_from(began)),
+        tail_ms: totals.last_connection.map(|at| at.millis_from(began)),
+        tail_complete: cost.tail.is_some_and(|tail| tail.is_complete),
+        last_request_ms: totals.last_request.map(|at| at.millis_from(began)),
+        reachable_until_ms: cost.reachable_until.millis_from(began),
+        could_have_saved: could_have_saved(pod).map(|saved| saved.count),
+    }
+}
+
+/// A sentence for the summary; empty for a pod with no Service port.
+pub fn summary(pod: &Assessment) -> String {
+    let Some(cost) = pod.traffic.cost() else {
+        return match pod.traffic {
+            Traffic::Unmeasured => " Lost connections: unmeasured.".into(),
+            _ => String::new(),
+        };
+    };
+    let totals = &cost.totals;
+    let lost = match cost.lost() {
+        0 => " No connection was seen to be lost.".into(),
+        _ => format!(
+            " Lost connections: {} refused, {} queued, {} cut.",
+            totals.refused, totals.queued, totals.cut
+        ),
+    };
+    lost + &could_have_saved(pod).map_or(String::new(), |saved| saved.sentence())
+}
+
+#[derive(Clone, Copy)]
+pub struct Saved {
+    count: u64,
+    /// The pod has gone, or the kubelet has made it unready, so the count will not grow.
+    pub is_final: bool,
+}
+
+impl Saved {
+    pub fn sentence(self) -> String {
+        format!(
+            " A withdrawal could have saved {}{}.",
+            counted(self.count, "connection", "connections"),
+            if self.is_final { "" } else { " so far" },
+        )
+    }
+}
+
+/// The connections refused after the pod would have been withdrawn, while its readiness still
+/// brought them: it was not terminating, or its Service had no ready endpoint.
+pub fn could_have_saved(pod: &Assessment) -> Option<Saved> {
+    let log = &pod.pod.traffic;
+    let began = pod.stop.map_or(pod.now, |stop| stop.began);
+    let refused = |reading: &PodTraffic| {
+        total(served_ports(pod.pod, &pod.containers, reading, began)).refused
+    };
+    let before = refused(log.reading(Moment::WouldWithdraw)?);
+    let last = log.reading(Moment::Unready).or(log.reading(Moment::Last));
+    let count = refused(last.or(log.latest())?).saturating_sub(before);
+    let count = match &log.endpoints {
+        _ if count == 0 || !pod.pod.is_deleted() => count,
+        Endpoints::Answered(starved) if starved.is_empty() => 0,
+        Endpoints::Answered(_) => count,
+        Endpoints::NotAsked | Endpoints::Asked | Endpoints::Unknown => return None,
+    };
+    let is_final = last.is_some();
+    Some(Saved { count, is_final })
+}

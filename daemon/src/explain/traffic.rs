@@ -1,0 +1,46 @@
+//! What a timeline says of a pod's traffic, in sentences.
+
+use super::{
+    text::seconds,
+    timeline::{Traffic, Word},
+};
+use crate::model::{ShutdownResult, TrafficCounts};
+
+/// The few words to the right of the traffic's row.
+pub fn outcome(traffic: &Traffic) -> String {
+    match (&traffic.counts, &traffic.result) {
+        (Some(counts), _) if lost(counts) > 0 => format!("{} lost", lost(counts)),
+        (_, Word::Known(ShutdownResult::Clean)) => "no loss seen".into(),
+        (_, result) => result.to_string(),
+    }
+}
+
+fn lost(counts: &TrafficCounts) -> u64 {
+    let waiting = counts.queued.saturating_add(counts.cut);
+    counts.refused.saturating_add(waiting)
+}
+
+pub fn sentences(traffic: &Traffic) -> String {
+    let Some(counts) = &traffic.counts else {
+        return "Its lost connections are unmeasured.".into();
+    };
+    let mut text = format!(
+        "Connections: {} new, {} refused, {} queued, {} cut, {} open at an exit.",
+        counts.connections, counts.refused, counts.queued, counts.cut, counts.open_at_exit,
+    );
+    if counts.in_pod > 0 {
+        text += &format!(" Calls refused within the pod: {}.", counts.in_pod);
+    }
+    if let Some(tail) = counts.tail_ms {
+        let bound = if counts.tail_complete {
+            ""
+        } else {
+            "at least "
+        };
+        text += &format!(" Traffic tail: {bound}{:.1} s.", seconds(tail.max(0)));
+    }
+    if let Some(saved) = counts.could_have_saved {
+        text += &format!(" A withdrawal could have saved {saved}.");
+    }
+    text
+}

@@ -1,0 +1,55 @@
+//! What a shutdown cost, as metrics and timelines name it.
+
+use serde::{Deserialize, Serialize};
+
+named! {
+    /// How a connection was lost.
+    LossKind {
+        Refused = "refused",
+        Queued = "queued",
+        Cut = "cut",
+        /// A call between the pod's own containers, which need not be a client's loss.
+        InPod = "in_pod",
+    }
+}
+
+named! {
+    ShutdownResult {
+        Clean = "clean",
+        Lossy = "lossy",
+        Unmeasured = "unmeasured",
+    }
+}
+
+/// The traffic of a pod with a Service port, in its timeline.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TrafficMark {
+    pub result: ShutdownResult,
+    /// Absent if it was not measured.
+    #[serde(flatten)]
+    pub counts: Option<TrafficCounts>,
+}
+
+/// Every `*_ms` counts from the start of the stop.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TrafficCounts {
+    /// New inbound connections, accepted or refused.
+    pub connections: u64,
+    pub refused: u64,
+    pub queued: u64,
+    pub cut: u64,
+    pub in_pod: u64,
+    pub open_at_exit: u64,
+    /// When the first Service port lost its listener.
+    pub port_closed_ms: Option<i64>,
+    /// When the last new connection came.
+    pub tail_ms: Option<i64>,
+    /// Otherwise the tail is a lower bound.
+    pub tail_complete: bool,
+    /// When the last request came on a kept-alive connection.
+    pub last_request_ms: Option<i64>,
+    /// Until when the pod's network is known to have existed.
+    pub reachable_until_ms: i64,
+    /// In observe mode, the refused connections that a withdrawal could have saved.
+    pub could_have_saved: Option<u64>,
+}

@@ -1,0 +1,86 @@
+//! The kernel's connection counters for port 8080, and the API server's EndpointSlices.
+
+use exitwatch::{
+    core::{Action, Input, TrafficRequest},
+    model::*,
+};
+
+use super::World;
+use crate::truth::UID;
+
+#[derive(Default)]
+pub struct Counters {
+    /// Otherwise the node answers that it cannot measure.
+    pub work: bool,
+    pub is_registered: bool,
+    pub is_counting: bool,
+    pub port: PortTraffic,
+    pub endpoints: OtherEndpoints,
+    pub answers: Vec<Input>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum OtherEndpoints {
+    #[default]
+    Ready,
+    None,
+    Forbidden,
+}
+
+impl Counters {
+    pub(super) fn restart(&mut self) {
+        (self.is_registered, self.is_counting) = (false, false);
+        (self.port, self.answers) = Default::default();
+    }
+
+    pub(super) fn take(&mut self, action: &Action) {
+        match action.clone() {
+            Action::Traffic { pod, request, .. } if pod == UID.into() => match request {
+                TrafficRequest::Count { .. } => self.is_registered = true,
+                TrafficRequest::BeginStop => self.is_counting = true,
+                TrafficRequest::EndStop => (self.is_counting, self.port) = Default::default(),
+                TrafficRequest::Forget => self.restart(),
+                TrafficRequest::Read(moment) => {
+                    let ports = vec![PortTraffic {
+                        port: 8080,
+                        ..self.port.clone()
+                    }];
+                    let traffic = (self.work && self.is_registered).then_some(PodTraffic { ports });
+                    self.answers.push(Input::TrafficRead {
+                        pod,
+                        moment,
+                        traffic,
+                    });
+                }
+            },
+            Action::AskEndpoints { pod, services } => {
+                let without_ready = match self.endpoints {
+                    OtherEndpoints::Ready => Some(Vec::new()),
+                    OtherEndpoints::None => Some(services),
+                    OtherEndpoints::Forbidden => None,
+                };
+                let pod = pod.uid;
+                self.answers.push(Input::Endpoints { pod, without_ready });
+            }
+            _ => {}
+        }
+    }
+}
+
+impl World {
+    /// Clients connect every `gap` milliseconds for that long.
+    pub fn clients_connect(&mut self, millis: u64, gap: u64) {
+        for _ in 0..millis / gap {
+            self.pass(gap);
+            let mut instances = self.containers.iter().flat_map(|c| &c.instances);
+            let is_open =
+                instances.any(|i| i.ended.is_none() && i.open.contains(&super::on_port(8080)));
+            let port = &mut self.counters.port;
+            if self.counters.is_counting {
+                port.connections += 1;
+                port.refused += u64::from(!is_open);
+                port.last_connection = Some(self.now);
+            }
+        }
+    }
+}
