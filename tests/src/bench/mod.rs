@@ -7,6 +7,7 @@ mod eviction;
 mod footprint;
 mod latency;
 mod precedence;
+mod refusals;
 mod relist;
 mod report;
 mod usage;
@@ -75,6 +76,8 @@ enum Section {
     Costs,
     /// Every pod of a full node exits at once
     Burst,
+    /// The daemon's own share while a stopping pod refuses 200,000 connections
+    Refusals,
     /// CPU at rest, and the first withdrawals after it
     Idle,
     /// Memory with 500 and 5,000 Services
@@ -102,6 +105,7 @@ pub fn run(args: &Args) -> Result<()> {
             Section::Eviction => eviction::measure(),
             Section::Costs => costs::measure(&args.image)?,
             Section::Burst => burst::measure(pods),
+            Section::Refusals => refusals::measure(),
             Section::Idle => footprint::idle(pods, args.idle),
             Section::Memory => footprint::memory(pods),
             Section::Relist => relist::measure(pods),

@@ -13,6 +13,8 @@ pub struct Event {
     pub warning: bool,
     pub note: String,
     pub reporter: String,
+    /// Null on all but a `ShutdownSummary`.
+    pub timeline: Value,
 }
 
 impl Event {
@@ -27,7 +29,9 @@ fn read(namespace: &str, more_fields: &str) -> Vec<Event> {
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let event = |event: &Value| {
         let field = text(&event["involvedObject"]["fieldPath"]);
+        let timeline = event["metadata"]["annotations"]["exitwatch.io/timeline"].as_str();
         Event {
+            timeline: timeline.map_or(Value::Null, |text| text.parse().expect("JSON")),
             pod: text(&event["involvedObject"]["name"]),
             container: field.split(['{', '}']).nth(1).map(str::to_owned),
             reason: text(&event["reason"]),

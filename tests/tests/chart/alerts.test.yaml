@@ -25,7 +25,25 @@ tests:
       - eval_time: 20m
         alertname: ExitwatchSidecarFailing
 
-  - name: a harmless 143, a failing main container, quick shutdowns and a few retries are silent
+  - name: the first lost connection fires, and a call within the pod does not
+    interval: 1m
+    input_series:
+      - series: exitwatch_lost_connections_total{namespace="shop", workload="web", kind="refused"}
+        values: _ _ 0 39x30
+      - series: exitwatch_lost_connections_total{namespace="shop", workload="cart", kind="in_pod"}
+        values: _ _ 0 5x30
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: ExitwatchConnectionsLost
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shop, workload: web}
+            exp_annotations:
+              summary: Clients lost connections when a pod stopped.
+              description: Pods of shop/web refused or cut connections as they stopped, in the last 15 minutes.
+      - eval_time: 20m
+        alertname: ExitwatchConnectionsLost
+
+  - name: a 143, a failing main container, quick shutdowns and a few retries are silent
     interval: 1m
     input_series:
       - series: exitwatch_container_exits_total{namespace="shop", workload="web", container="proxy", role="sidecar", exit_code="143", cause="sigterm"}

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use exitwatch::metrics::{Client, Connection, Limits, Metrics};
 use exitwatch::model::{
-    ApiCall, ApiErrorKind, Cause, Outcome, Queue, Reason, Role, Sample, Source, Trigger, Workload,
+    ApiCall, ApiErrorKind, Cause, LossKind, Outcome, Queue, Reason, Role, Sample, ShutdownResult,
+    Source, Trigger, Workload,
 };
 use exitwatch_tests::harness;
 
@@ -59,6 +60,28 @@ fn scrape() -> String {
         took: Duration::from_secs(1),
         grace: Duration::from_secs(30),
     });
+    let (workload, took) = (Workload::default, Duration::from_secs(1));
+    for sample in [
+        Sample::ShutdownResult {
+            workload: workload(),
+            result: ShutdownResult::Lossy,
+        },
+        Sample::LostConnections {
+            workload: workload(),
+            kind: LossKind::Cut,
+            count: 1,
+        },
+        Sample::TrafficTail {
+            workload: workload(),
+            took,
+        },
+        Sample::PreStop {
+            workload: workload(),
+            took,
+        },
+    ] {
+        metrics.record(sample);
+    }
     let client = Client::new(Connection::default(), Ipv4Addr::LOCALHOST.into(), "test");
     metrics.scrape(client).unwrap()
 }
@@ -94,7 +117,9 @@ fn the_metrics_reference_explains_every_label_value() {
         names(ApiCall::ALL),
         names(ApiErrorKind::ALL),
         names(Cause::ALL),
+        names(LossKind::ALL),
         names(Outcome::ALL),
+        names(ShutdownResult::ALL),
         names(Queue::ALL),
         names(Role::ALL),
         names(Source::ALL),

@@ -61,7 +61,8 @@ fn observe_mode_has_no_policy_and_writes_only_events() {
     assert_eq!(policies(&flags), [""; 0]);
     let release = render(&flags);
     let rules = items(&release.get("ClusterRole")["rules"]);
-    let writing = rules.filter(|rule| rule["verbs"] != json!(["list", "watch"]));
+    let writing =
+        rules.filter(|rule| ![json!(["list", "watch"]), json!(["list"])].contains(&rule["verbs"]));
     let written: Vec<_> = writing.map(|rule| &rule["resources"]).collect();
     assert_eq!(written, [&json!(["events"])]);
 }

@@ -1,6 +1,7 @@
 //! exitwatch on a real node, a module a topic. Run them with `cargo xtask test`.
 
 mod accounting;
+mod advice;
 mod api_faults;
 mod commands;
 mod consul;
@@ -11,6 +12,7 @@ mod grace;
 mod kept_serving;
 mod lease;
 mod left_alone;
+mod lost_connections;
 mod on_the_node;
 mod platforms;
 mod policies;

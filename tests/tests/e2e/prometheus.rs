@@ -134,7 +134,7 @@ fn two_servers_alert_on_the_first_failure_and_every_shipped_query_has_data() {
         .with(proxy)
         .with(harmless)
         .with(side());
-    let manifest = manifest.service(8080).grace(4);
+    let manifest = manifest.service(8080).grace(10);
     node.create_services(&manifest);
     node.apply(&manifest.controller("Deployment", json!({})));
     let web = node.wait_pods("web", 1).remove(0);
@@ -144,7 +144,19 @@ fn two_servers_alert_on_the_first_failure_and_every_shipped_query_has_data() {
         server.wait_data("exitwatch_build_info");
     }
 
+    // Only a pod that is not deleted can be withdrawn before the kubelet makes it unready.
+    let crashing = pod("crashing").with(app());
+    let crashing = node.start(crashing.service(8080));
+    crashing.while_runtime_paused("app", || {
+        crashing.tell(8080, "exit:1");
+        crashing.wait_withdrawn("Exit");
+        node.wait_metric("exitwatch_withdrawals_total", &[("result", "applied")], 1);
+        crashing.delete();
+    });
+
     web.delete();
+    web.wait_withdrawn("Exit");
+    assert_eq!(refused_burst(web.address(8080), 50), 50);
     let ours = format!(r#"namespace="{}", workload="web""#, node.name);
     let firing = |alert, container| {
         format!(
@@ -155,6 +167,7 @@ fn two_servers_alert_on_the_first_failure_and_every_shipped_query_has_data() {
         server.wait_data(&firing("ExitwatchSidecarFailing", "proxy"));
         server.wait_data(&firing("ExitwatchKilledAtDeadline", "side"));
         server.wait_data(&firing("ExitwatchGracePeriodNearlySpent", ""));
+        server.wait_data(&firing("ExitwatchConnectionsLost", ""));
         let counter = format!("exitwatch_container_exits_total{{{ours}}}");
         assert_eq!(server.query(&counter), [1.0; 4]);
         assert_eq!(server.query(&format!("resets({counter}[1h])")), [0.0; 4]);

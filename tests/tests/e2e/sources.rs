@@ -94,6 +94,8 @@ fn without_ebpf_deleted_and_evicted_pods_are_withdrawn_through_pidfd() {
     assert!(!evicted.wait_not_serving().ready);
     traffic.wait_for_clean_run(25);
     deleted.wait_gone();
+    let summary = deleted.wait_event("ShutdownSummary");
+    assert_eq!(summary.timeline["traffic"], json!({"result": "unmeasured"}));
     deleted.assert_never_served_again();
     evicted.assert_never_served_again();
     spare.assert_never_withdrawn();
