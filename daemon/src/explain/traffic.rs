@@ -4,20 +4,15 @@ use super::{
     text::seconds,
     timeline::{Traffic, Word},
 };
-use crate::model::{ShutdownResult, TrafficCounts};
+use crate::model::ShutdownResult;
 
 /// The few words to the right of the traffic's row.
 pub fn outcome(traffic: &Traffic) -> String {
     match (&traffic.counts, &traffic.result) {
-        (Some(counts), _) if lost(counts) > 0 => format!("{} lost", lost(counts)),
+        (Some(counts), _) if counts.lost() > 0 => format!("{} lost", counts.lost()),
         (_, Word::Known(ShutdownResult::Clean)) => "no loss seen".into(),
         (_, result) => result.to_string(),
     }
-}
-
-fn lost(counts: &TrafficCounts) -> u64 {
-    let waiting = counts.queued.saturating_add(counts.cut);
-    counts.refused.saturating_add(waiting)
 }
 
 pub fn sentences(traffic: &Traffic) -> String {

@@ -39,6 +39,10 @@ pub struct TrafficCounts {
     pub queued: u64,
     pub cut: u64,
     pub in_pod: u64,
+    /// The part of `in_pod` that a front proxy made to the app behind it while clients still came.
+    /// Those are clients' losses, which they see as a 502 or a 503.
+    #[serde(default)]
+    pub proxied: u64,
     pub open_at_exit: u64,
     /// When the first Service port lost its listener.
     pub port_closed_ms: Option<i64>,
@@ -52,4 +56,12 @@ pub struct TrafficCounts {
     pub reachable_until_ms: i64,
     /// In observe mode, the refused connections that a withdrawal could have saved.
     pub could_have_saved: Option<u64>,
+}
+
+impl TrafficCounts {
+    /// The connections that clients lost.
+    pub(crate) fn lost(&self) -> u64 {
+        let kinds = [self.refused, self.queued, self.cut, self.proxied];
+        kinds.into_iter().fold(0, u64::saturating_add)
+    }
 }

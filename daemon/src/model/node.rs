@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{ContainerId, PodUid, Time};
+use super::{ContainerId, PodUid, ProcessEvent, Time};
 
 /// One report from the node. Reports about one container come in the order that they happened.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,6 +32,8 @@ pub enum Change {
     Signalled(Signal),
     /// Its main process ended: every thread of it.
     Exited(Ending),
+    /// Something that its processes did, or that was done to them.
+    Process(Box<ProcessEvent>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -108,6 +108,9 @@ pub struct FindingNote {
     /// Whether its Event is a Warning, for a reader that does not know the reason.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub warning: Option<bool>,
+    /// The reason of the finding that explains this one, and whose fix is to be applied first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub follows_from: Option<Reason>,
     /// What happened, then `Fix: ` and the one change to make.
     pub note: String,
 }

@@ -103,6 +103,7 @@ impl ContainerInstance {
             }
             Change::Signalled(signal) => self.note_signal(SentSignal { at, signal }),
             Change::Exited(ending) => self.liveness = Liveness::Exited { at, ending },
+            Change::Process(_) => {}
         }
     }
 

@@ -18,6 +18,8 @@ pub struct Finding {
     /// What happened, with its figures. It has no final full stop.
     pub what: String,
     pub fix: Fix,
+    /// The fault that explains this one.
+    pub follows_from: Option<Reason>,
     /// It holds only if nothing has changed by then.
     pub due: Option<Time>,
 }
@@ -85,6 +87,7 @@ impl Finding {
             instance: None,
             what,
             fix,
+            follows_from: None,
             due: None,
         }
     }

@@ -125,6 +125,7 @@ fn finding_note(finding: &Finding) -> FindingNote {
         reason: finding.reason,
         container: (!finding.subject.is_empty()).then(|| finding.subject.to_string()),
         warning: Some(finding.reason.is_warning()),
+        follows_from: finding.follows_from,
         note: render(finding),
     }
 }

@@ -77,6 +77,7 @@ fn counts(pod: &Assessment, cost: &ShutdownCost) -> TrafficCounts {
         queued: totals.queued,
         cut: totals.cut,
         in_pod: totals.in_pod,
+        proxied: 0,
         open_at_exit: totals.open_at_exit,
         port_closed_ms: closed.map(|at| at.millis_from(began)),
         tail_ms: totals.last_connection.map(|at| at.millis_from(began)),
