@@ -42,4 +42,10 @@ reasons! {
     InvalidAnnotation = "InvalidAnnotation", Warning;
     ConnectionsRefused = "ConnectionsRefused", Warning;
     ConnectionsCut = "ConnectionsCut", Warning;
+    KilledWithWrapper = "KilledWithWrapper", Warning;
+    WrongStopSignal = "WrongStopSignal", Warning;
+    FailedWhileStopping = "FailedWhileStopping", Warning;
+    DependencyExitedEarly = "DependencyExitedEarly", Warning;
+    ChildOomKilled = "ChildOOMKilled", Warning;
+    ListenerLost = "ListenerLost", Warning;
 }

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use super::{
-    container_view::ContainerView,
+    calls::{Call, Refusals, RefusedCalls, calls},
+    container_view::{ContainerView, NewExit},
     deadline::Deadline,
     disputes::{Disputes, Verdict},
-    exits::ContainerEnd,
+    exits::{ContainerEnd, processes_known_at},
     owners::Serving,
     port_checks::{ANSWER_WITHIN, PortChecks},
     roles::Roles,
@@ -20,7 +21,7 @@ use crate::{
         config::Config,
         facts::{ContainerInstance, Facts, PodState, Port},
     },
-    model::{Cause, ContainerId, Kind, Metadata, Mode, Role, Time},
+    model::{Cause, ContainerId, Metadata, Mode, Role, Time},
 };
 
 /// The kubelet has to hear of an exit and have the runtime start a container, which takes longer.
@@ -48,24 +49,12 @@ pub struct Assessment<'a> {
     pub mains_done: Option<Time>,
     pub sandbox_ended: Option<Time>,
     pub traffic: Traffic,
+    calls: Vec<Call>,
+    pub refused_calls: RefusedCalls,
     /// Exits that have just been contradicted, and why.
     pub disputed: Vec<(ContainerId, &'static str)>,
     /// When time alone may change this assessment.
     pub valid_until: Option<Time>,
-}
-
-/// An exit that is known in full and has not been reported yet.
-pub struct NewExit<'a> {
-    pub container: &'a ContainerView<'a>,
-    pub instance: &'a ContainerInstance,
-    pub end: ContainerEnd,
-}
-
-impl NewExit<'_> {
-    /// Whether it is this daemon's to count and to diagnose.
-    pub fn counts(&self) -> bool {
-        self.end.is_fresh && self.container.spec.kind != Kind::Ephemeral
-    }
 }
 
 impl<'a> Assessment<'a> {
@@ -76,13 +65,16 @@ impl<'a> Assessment<'a> {
         let stop_in_progress = StopInProgress::of(pod, now);
         let ports = traffic_ports(pod);
         let mut port_checks = PortChecks::default();
-        let roles = Roles::of(pod, &ports, stop_in_progress, &mut port_checks, now);
+        let calls = calls(pod);
+        let roles = Roles::of(pod, &ports, &calls, stop_in_progress, &mut port_checks, now);
         let containers = views(facts, pod, &roles, stop_in_progress, now);
         let mains_done = mains_done(pod, &containers);
         let stop = PodStop::of(pod, &containers, mains_done);
         let sandbox_ended = stop.and_then(|_| facts.index.sandbox_ended(&pod.object));
         let has_port = !ports.is_empty() && facts.mode_of(pod) != Mode::Ignore;
         let traffic = Traffic::of(pod, &containers, stop, has_port, sandbox_ended);
+        let is_main = |at: usize| containers[at].role == Role::Main;
+        let refused_calls = RefusedCalls::of(pod, &calls, is_main, stop.map(|stop| stop.began));
         let namespaces = facts.namespaces.as_ref();
         let mut assessment = Self {
             now,
@@ -95,6 +87,8 @@ impl<'a> Assessment<'a> {
             stop,
             sandbox_ended,
             traffic,
+            calls,
+            refused_calls,
             containers,
             ports,
             groups: roles.groups,
@@ -132,6 +126,8 @@ impl<'a> Assessment<'a> {
                 }
             }
         }
+        let awaited = self.pod.instances().filter_map(processes_known_at);
+        reviews.extend(awaited.filter(|at| *at > self.now));
         self.valid_until = reviews.into_iter().min();
     }
 
@@ -190,11 +186,34 @@ impl<'a> Assessment<'a> {
         last_closed.or(container.ended_at())
     }
 
+    /// The server that stopped listening first, and when.
+    pub fn first_to_close(&self) -> Option<(&ContainerView<'a>, Time)> {
+        let servers = self.servers(Serving::Probably);
+        let closed = servers.filter_map(|server| Some((server, self.stopped_listening(server)?)));
+        closed.min_by_key(|(_, at)| *at)
+    }
+
+    pub fn calls_to(&self, callee: &ContainerView) -> impl Iterator<Item = &Call> + Clone {
+        self.calls.iter().filter(|c| c.callee == callee.position)
+    }
+
+    pub fn calls_from(&self, caller: &ContainerView) -> impl Iterator<Item = &Call> + Clone {
+        self.calls.iter().filter(|c| c.caller == caller.position)
+    }
+
+    /// The calls that it refused, on the port that had the most.
+    pub fn refused_by(&self, callee: &ContainerView) -> Option<Refusals> {
+        let all = self.refused_calls.all().iter().copied();
+        let own = all.filter(|refusals| refusals.call.callee == callee.position);
+        own.max_by_key(|refusals| refusals.count)
+    }
+
     pub fn new_exits(&self) -> impl Iterator<Item = NewExit<'_>> {
         self.containers.iter().flat_map(move |container| {
             let unreported = container.instances.iter().filter(|i| !i.exit_reported);
             unreported.filter_map(move |instance| {
-                let end = ContainerEnd::of(self.pod, container, instance, self.config.started)?;
+                let end =
+                    ContainerEnd::of(self.pod, container, instance, self.config.started, self.now)?;
                 end.is_settled.then_some(NewExit {
                     container,
                     instance,
@@ -202,6 +221,14 @@ impl<'a> Assessment<'a> {
                 })
             })
         })
+    }
+
+    /// The new exits, and those of an ending pod, whose last evidence can come later.
+    pub fn exits_to_explain(&self) -> impl Iterator<Item = NewExit<'_>> {
+        let is_final = self.pod.is_deleted() || self.pod.is_past();
+        let ended = self.containers.iter().filter_map(ContainerView::exit);
+        let reported = ended.filter(move |exit| is_final && exit.instance.exit_reported);
+        self.new_exits().chain(reported).filter(NewExit::counts)
     }
 
     /// Whose deadline it was, if the runtime killed the instance at one.
@@ -225,9 +252,9 @@ fn views<'a>(
 ) -> Vec<ContainerView<'a>> {
     let containers = pod.containers.iter().zip(&roles.labels).zip(&roles.claims);
     let mut views = Vec::with_capacity(pod.containers.len());
-    for ((state, role), claim) in containers {
+    for (position, ((state, role), claim)) in containers.enumerate() {
         let instance = state.current();
-        let end = instance.and_then(|i| ContainerEnd::of(pod, state, i, facts.config.started));
+        let end = instance.and_then(|i| ContainerEnd::of(pod, state, i, facts.config.started, now));
         let may_be_replaced = instance.zip(end).is_some_and(|(dead, end)| {
             // A successor's start may be among the lost events, if there has been time for one.
             let start_missed = facts.events_lost()
@@ -237,6 +264,7 @@ fn views<'a>(
         });
         views.push(ContainerView {
             state,
+            position,
             instance,
             role: *role,
             claim: *claim,

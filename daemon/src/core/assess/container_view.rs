@@ -5,12 +5,14 @@ use std::ops::Deref;
 use super::{exits::ContainerEnd, owners::Claim};
 use crate::{
     core::facts::{ContainerInstance, ContainerState, SentSignal},
-    model::{Role, Time},
+    model::{Kind, Role, Time},
 };
 
 /// All of it is about the container's current instance.
 pub struct ContainerView<'a> {
     pub(super) state: &'a ContainerState,
+    /// Its place among the pod's containers.
+    pub(super) position: usize,
     pub instance: Option<&'a ContainerInstance>,
     pub role: Role,
     pub claim: Claim,
@@ -35,6 +37,14 @@ impl ContainerView<'_> {
         &self.spec.name
     }
 
+    pub fn exit(&self) -> Option<NewExit<'_>> {
+        Some(NewExit {
+            container: self,
+            instance: self.instance?,
+            end: self.end.filter(|end| end.is_settled)?,
+        })
+    }
+
     /// When the runtime sent it its stop signal.
     pub fn runtime_signal(&self) -> Option<Time> {
         let sent = self.stop_signal?;
@@ -42,7 +52,20 @@ impl ContainerView<'_> {
     }
 
     pub fn has_listened_on(&self, port: u16) -> bool {
-        let listeners = self.listeners();
-        listeners.open().any(|open| open.port == port) || listeners.closed_at(port).is_some()
+        self.listeners().is_open(port) || self.listeners().closed_at(port).is_some()
+    }
+}
+
+/// An exit that is known in full.
+pub struct NewExit<'a> {
+    pub container: &'a ContainerView<'a>,
+    pub instance: &'a ContainerInstance,
+    pub end: ContainerEnd,
+}
+
+impl NewExit<'_> {
+    /// Whether it is this daemon's to count and to diagnose.
+    pub fn counts(&self) -> bool {
+        self.end.is_fresh && self.container.spec.kind != Kind::Ephemeral
     }
 }

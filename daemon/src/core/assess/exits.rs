@@ -3,13 +3,18 @@
 use std::time::Duration;
 
 use crate::{
-    core::facts::{
-        ContainerInstance, ContainerState, DeletionNews, EndTime, Liveness, PodState, SIGKILL,
-        SIGTERM, SOCKETS_COUNTED_WITHIN, STATUS_PRECISION,
+    core::{
+        facts::{
+            ContainerInstance, ContainerState, DeletionNews, EndTime, Liveness, PodState, SIGKILL,
+            SIGTERM, SOCKETS_COUNTED_WITHIN, STATUS_PRECISION,
+        },
+        messages::Moment,
     },
     model::{Cause, Ending, Termination, Time},
 };
 
+/// With a shared PID namespace it is the runtime that kills what a main process leaves behind.
+const LEFT_BEHIND_KILLED_WITHIN: Duration = Duration::from_secs(1);
 const KILLED: i32 = code_of_signal(SIGKILL);
 
 /// The code that `kubectl` shows for a process that a signal ended.
@@ -34,6 +39,7 @@ impl ContainerEnd {
         container: &ContainerState,
         instance: &ContainerInstance,
         daemon_started: Time,
+        now: Time,
     ) -> Option<Self> {
         let time = instance.end_time()?;
         let stated = instance.termination.as_ref().map(|(stated, _)| stated);
@@ -60,14 +66,24 @@ impl ContainerEnd {
         let awaits_counters = cause == Cause::Deadline
             && is_current
             && pod.traffic.is_measuring()
-            && !pod.traffic.is_read_up_to(time.at + SOCKETS_COUNTED_WITHIN);
+            && match pod.is_deleted() {
+                // A busy node can take seconds to free a process, and this pod is about to end.
+                true => pod.traffic.reading(Moment::Last).is_none(),
+                false => !pod.traffic.is_read_up_to(time.at + SOCKETS_COUNTED_WITHIN),
+            };
+        let awaits_processes = processes_known_at(instance).is_some_and(|at| at > now);
         Some(Self {
             time,
             code,
             cause,
-            is_settled: !awaits_status && !awaits_counters,
+            is_settled: !awaits_status && !awaits_counters && !awaits_processes,
             is_fresh: is_fresh(instance, daemon_started),
         })
+    }
+
+    /// Whether it failed or crashed by itself. A SIGKILL is never the process's own doing.
+    pub fn is_own_failure(&self) -> bool {
+        self.cause == Cause::Error || (self.cause == Cause::Signal && self.code != Some(KILLED))
     }
 
     /// `exited with code 143 (sigterm)`
@@ -78,6 +94,12 @@ impl ContainerEnd {
             (Some(code), cause) => format!("exited with code {code} ({cause})"),
         }
     }
+}
+
+/// When the fate of the other processes is known, in a stopped instance that had any.
+pub(super) fn processes_known_at(instance: &ContainerInstance) -> Option<Time> {
+    instance.processes().family.as_ref()?.descendants.first()?;
+    Some(instance.ended_at()? + LEFT_BEHIND_KILLED_WITHIN)
 }
 
 fn is_fresh(instance: &ContainerInstance, daemon_started: Time) -> bool {

@@ -1,6 +1,7 @@
 //! What the facts say of one pod at one moment. Nothing here changes any state.
 
 mod assessment;
+mod calls;
 mod container_view;
 mod deadline;
 mod disputes;
@@ -14,8 +15,9 @@ mod traffic;
 mod traffic_ports;
 
 pub use self::{
-    assessment::{Assessment, NewExit},
-    container_view::ContainerView,
+    assessment::Assessment,
+    calls::{Refusals, RefusedCalls},
+    container_view::{ContainerView, NewExit},
     deadline::Deadline,
     exits::ContainerEnd,
     owners::Serving,

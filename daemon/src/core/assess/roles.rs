@@ -1,6 +1,7 @@
 //! Which of a pod's containers its traffic depends on, and which are sidecars.
 
 use super::{
+    calls::{Call, add_apps_behind_proxies, served_a_finished_job},
     owners::{Claim, Claims, Serving, looks_like_an_app, owners},
     port_checks::PortChecks,
     stop_in_progress::StopInProgress,
@@ -22,6 +23,7 @@ impl Roles {
     pub fn of(
         pod: &PodState,
         ports: &[Port],
+        calls: &[Call],
         stop: Option<StopInProgress>,
         checks: &mut PortChecks,
         now: Time,
@@ -31,7 +33,7 @@ impl Roles {
             let mut claims = Claims::none(pod);
             claims.add(Claim::plain(Serving::Certainly), |c| c.is_named_in(named));
             return Self {
-                labels: labels(pod, |at| claims.each[at].serving > Serving::No),
+                labels: labels(pod, calls, |at| claims.each[at].serving > Serving::No),
                 groups: positions(&claims).into_iter().map(|at| vec![at]).collect(),
                 claims: claims.each,
             };
@@ -56,8 +58,10 @@ impl Roles {
         let mut groups = vec![positions(&behind), positions(&direct)];
         groups.dedup();
         groups.retain(|group| !group.is_empty() && !ports.is_empty());
-        let labels = labels(pod, |at| {
-            behind.each[at].serving >= Serving::Probably || pod.containers[at].has_served
+        let labels = labels(pod, calls, |at| {
+            let is_a_guess = !any_owned && served_a_finished_job(pod, calls, at);
+            (behind.each[at].serving >= Serving::Probably && !is_a_guess)
+                || pod.containers[at].has_served
         });
         direct.merge(&behind);
         Self {
@@ -98,10 +102,12 @@ fn behind_proxies<'a>(pod: &'a PodState, port: &Port, mut claims: Claims<'a>) ->
     claims
 }
 
-fn labels(pod: &PodState, is_main: impl Fn(usize) -> bool) -> Vec<Role> {
-    let has_main = (0..pod.containers.len()).any(&is_main);
+fn labels(pod: &PodState, calls: &[Call], serves: impl Fn(usize) -> bool) -> Vec<Role> {
+    let mut is_main = Vec::from_iter((0..pod.containers.len()).map(serves));
+    add_apps_behind_proxies(pod, calls, &mut is_main);
+    let has_main = is_main.contains(&true);
     let label = |(at, container): (usize, &ContainerState)| match container.spec.kind {
-        _ if is_main(at) => Role::Main,
+        _ if is_main[at] => Role::Main,
         Kind::Init | Kind::Ephemeral => Role::Init,
         _ if has_main || pod.is_known_sidecar(container) => Role::Sidecar,
         _ => Role::Main,

@@ -105,15 +105,13 @@ impl Traffic {
 }
 
 impl ShutdownCost {
-    /// The connections that clients lost.
-    pub fn lost(&self) -> u64 {
-        let PortTraffic {
-            refused,
-            queued,
-            cut,
-            ..
-        } = self.totals;
-        refused.saturating_add(queued).saturating_add(cut)
+    /// As the tail, for a server behind a proxy, to which every request is a new arrival.
+    pub fn tail_of_requests(&self) -> Option<Tail> {
+        let totals = PortTraffic {
+            last_connection: self.totals.last_connection.max(self.totals.last_request),
+            ..self.totals.clone()
+        };
+        tail(&totals, self.began, self.reachable_until)
     }
 }
 

@@ -77,10 +77,12 @@ impl ContainerIndex {
         if alone && u32::try_from(ids.len()) == Ok(count) {
             return ids.iter().map(|id| self.claim(id, &pod.id.uid)).collect();
         }
-        let unknown = |number| ContainerInstance {
-            first_seen: Some(now),
-            liveness: Liveness::Missing { noticed: now },
-            ..ContainerInstance::new(format!("skipped-{}-{number}", pod.version).as_str().into())
+        let unknown = |number| {
+            let id = format!("skipped-{}-{number}", pod.version);
+            let mut instance = ContainerInstance::new(id.as_str().into());
+            instance.first_seen = Some(now);
+            instance.mark_missing(now);
+            instance
         };
         (0..count).map(unknown).collect()
     }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use super::{listeners::Listeners, probes::ProbeHistory};
+use super::{listeners::Listeners, probes::ProbeHistory, processes::Processes};
 use crate::model::{Change, ContainerId, Ending, Listener, Signal, Termination, Time};
 
 pub const SIGHUP: u8 = 1;
@@ -27,6 +27,8 @@ pub struct ContainerInstance {
     /// How pod status says that it ended, and when we were told.
     pub termination: Option<(Termination, Time)>,
     pub probes: ProbeHistory,
+    /// Most instances never have any.
+    processes: Option<Box<Processes>>,
     /// Its exit was counted and diagnosed, or never will be.
     pub exit_reported: bool,
 }
@@ -77,11 +79,16 @@ impl ContainerInstance {
             kill: None,
             termination: None,
             probes: ProbeHistory::default(),
+            processes: None,
             exit_reported: false,
         }
     }
 
     pub(super) fn apply(&mut self, at: Time, change: Change) {
+        // It may follow the exit, and it says nothing of whether the main process lives.
+        if let Change::Process(event) = change {
+            return self.processes.get_or_insert_default().apply(at, *event);
+        }
         self.first_seen.get_or_insert(at);
         match self.liveness {
             // What a dead container listened on is what it served, so its record is final.
@@ -146,6 +153,10 @@ impl ContainerInstance {
         if stops && !repeats {
             self.stop_signal = Some(sent);
         }
+    }
+
+    pub fn processes(&self) -> &Processes {
+        self.processes.as_deref().unwrap_or(Processes::NONE)
     }
 
     /// When it ended, by the best source.

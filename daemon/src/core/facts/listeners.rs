@@ -23,24 +23,34 @@ pub struct History {
     open: BTreeSet<Listener>,
     /// The ports that it listened on off loopback, and when it ceased to.
     closed: BTreeMap<u16, Time>,
+    closed_on_loopback: BTreeMap<u16, Time>,
     last_opened: Option<Time>,
+}
+
+impl History {
+    fn closed_like(&mut self, listener: &Listener) -> &mut BTreeMap<u16, Time> {
+        match listener.loopback {
+            true => &mut self.closed_on_loopback,
+            false => &mut self.closed,
+        }
+    }
 }
 
 impl Listeners {
     pub(super) fn set(&mut self, at: Time, open: BTreeSet<Listener>) {
         let mut history = self.take().unwrap_or_default();
-        for gone in history.open.difference(&open).filter(|old| !old.loopback) {
-            history.closed.insert(gone.port, at);
-        }
-        for new in open.difference(&history.open) {
-            history.last_opened = Some(at);
-            if !new.loopback {
-                history.closed.remove(&new.port);
+        let before = std::mem::take(&mut history.open);
+        for gone in before.difference(&open) {
+            let closed = history.closed_like(gone);
+            closed.insert(gone.port, at);
+            if closed.len() > CLOSED_PORTS_KEPT {
+                // Ephemeral ports are the high ones.
+                closed.pop_last();
             }
         }
-        while history.closed.len() > CLOSED_PORTS_KEPT {
-            // Ephemeral ports are the high ones.
-            history.closed.pop_last();
+        for new in open.difference(&before) {
+            history.last_opened = Some(at);
+            history.closed_like(new).remove(&new.port);
         }
         *self = Self::Current(History { open, ..history });
     }
@@ -98,6 +108,28 @@ impl Listeners {
 
     pub fn closed_at(&self, port: u16) -> Option<Time> {
         self.history()?.closed.get(&port).copied()
+    }
+
+    /// Whether the port is open on any address.
+    pub fn is_open(&self, port: u16) -> bool {
+        self.listens_on(port) || self.listens_on_loopback(port)
+    }
+
+    pub fn closed_on_any_address(&self) -> impl Iterator<Item = (u16, Time)> {
+        let history = self.history().into_iter();
+        let closed = history.flat_map(|h| h.closed.iter().chain(&h.closed_on_loopback));
+        closed.map(|(port, at)| (*port, *at))
+    }
+
+    /// When it last closed the port, on any address.
+    pub fn last_closed(&self, port: u16) -> Option<Time> {
+        let on_loopback = self.history()?.closed_on_loopback.get(&port).copied();
+        self.closed_at(port).max(on_loopback)
+    }
+
+    /// Whether the port is or was open, on any address.
+    pub fn has_had(&self, port: u16) -> bool {
+        self.is_open(port) || self.last_closed(port).is_some()
     }
 
     pub fn last_opened(&self) -> Option<Time> {

@@ -11,6 +11,7 @@ mod listeners;
 mod pod;
 mod ports;
 mod probes;
+mod processes;
 mod store;
 mod traffic;
 
@@ -24,6 +25,7 @@ pub use self::{
     pod::PodState,
     ports::Port,
     probes::{DRAIN_SHOWS_WITHIN, FailureStreak, PortAnswer},
+    processes::{Asked, Family, Processes},
     store::Facts,
     traffic::{Endpoints, SOCKETS_COUNTED_WITHIN},
 };

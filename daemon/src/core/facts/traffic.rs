@@ -14,7 +14,7 @@ pub const SOCKETS_COUNTED_WITHIN: Duration = Duration::from_millis(500);
 pub struct TrafficLog {
     /// The ports that the node counts.
     pub ports: Vec<u16>,
-    /// Since when it has had any to count.
+    /// Since when it has had any to count or, with none, has counted the calls within the pod.
     pub registered_at: Option<Time>,
     /// It was told that the pod is stopping.
     pub is_counting: bool,
@@ -40,8 +40,9 @@ impl TrafficLog {
     pub(super) fn note_request(&mut self, request: TrafficRequest, now: Time) {
         match request {
             TrafficRequest::Count { ports, .. } => {
-                self.ports = ports;
-                self.registered_at.get_or_insert(now);
+                if std::mem::replace(&mut self.ports, ports).is_empty() {
+                    self.registered_at = Some(now);
+                }
             }
             TrafficRequest::BeginStop => self.is_counting = true,
             TrafficRequest::EndStop => {

@@ -105,6 +105,19 @@ impl Finding {
         Self { instance, ..self }
     }
 
+    /// Puts it down to `cause`, if there is one, whose fix then replaces its own.
+    pub fn following(self, cause: Option<Finding>) -> Self {
+        let Some(cause) = cause else {
+            return self;
+        };
+        Self {
+            what: format!("{}. This follows from {}", self.what, cause.reason),
+            fix: cause.fix,
+            follows_from: Some(cause.reason),
+            ..self
+        }
+    }
+
     pub fn due_at(self, at: Time) -> Self {
         let due = Some(at);
         Self { due, ..self }

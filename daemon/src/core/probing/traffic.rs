@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{
     core::{
-        assess::{Assessment, Serving},
+        assess::Assessment,
         facts::{Conclusion, Endpoints, Facts, Port, SOCKETS_COUNTED_WITHIN},
         messages::{Action, Moment, TrafficRequest},
         output::Output,
@@ -31,7 +31,11 @@ pub fn count_traffic(
     let (log, object) = (&pod.pod.traffic, &pod.pod.object);
     let mut requests = Vec::new();
     let ports = Vec::from_iter(pod.ports.iter().filter_map(Port::tcp));
-    if pod.mode != Mode::Ignore && !pod.pod.is_past() && !ports.is_empty() && ports != log.ports {
+    let is_due = match ports.is_empty() {
+        true => log.registered_at.is_none() && may_call_each_other(pod),
+        false => ports != log.ports,
+    };
+    if pod.mode != Mode::Ignore && !pod.pod.is_past() && is_due {
         let host_network = object.host_network;
         requests.push(TrafficRequest::Count {
             ports,
@@ -65,6 +69,11 @@ pub fn count_traffic(
         conclusions.push(Conclusion::TrafficRequested(request));
     }
     conclusions
+}
+
+fn may_call_each_other(pod: &Assessment) -> bool {
+    let mut containers = pod.long_running();
+    containers.clone().count() > 1 && containers.any(|c| c.listeners().last_opened().is_some())
 }
 
 /// The kernel begins to count at anyone's stop signal, so one that came to nothing must end that.
@@ -125,10 +134,7 @@ fn next_poll(pod: &Assessment) -> Option<Time> {
     let kills = ends.filter(|end| end.cause == Cause::Deadline);
     let after_kills = kills.map(|end| end.time.at + SOCKETS_COUNTED_WITHIN);
 
-    let servers = pod.servers(Serving::Probably);
-    let closed = servers
-        .filter_map(|container| pod.stopped_listening(container))
-        .min();
+    let closed = pod.first_to_close().map(|(_, at)| at);
     let awaits_refusal = pod.pod.is_deleted() && log.endpoints == Endpoints::NotAsked;
     // Ever less often, since a grace period can last for hours.
     let regular = closed.filter(|_| awaits_refusal);

@@ -13,7 +13,8 @@ use super::{
 use crate::{
     core::{
         assess::{
-            Assessment, ContainerEnd, ContainerView, NewExit, PodStop, Serving, Start, Traffic,
+            Assessment, ContainerEnd, ContainerView, NewExit, PodStop, RefusedCalls, Serving,
+            Start, Traffic,
         },
         facts::{Conclusion, Facts},
         findings::Finding,
@@ -78,7 +79,7 @@ impl PodReport {
 
         if self.shutdown == ShutdownReport::NotYet
             && !step.is_writing
-            && !matches!(pod.traffic, Traffic::Pending)
+            && !awaits_counters(pod)
             && let Some((stop, last)) = pod.stop.zip(last_exit(pod))
         {
             self.report_shutdown(pod, stop, last, step.all_findings, out);
@@ -142,7 +143,7 @@ impl PodReport {
         ) {
             return None;
         }
-        let awaits_counters = matches!(pod.traffic, Traffic::Pending);
+        let awaits_counters = awaits_counters(pod);
         let Some(removed_at) = state.removed_at else {
             // A static pod's mirror may see its containers start again.
             let has_finished = state.object.finished && state.object.mirror_of.is_none();
@@ -162,6 +163,10 @@ impl PodReport {
             false => pod.now,
         })
     }
+}
+
+fn awaits_counters(pod: &Assessment) -> bool {
+    matches!(pod.traffic, Traffic::Pending) || matches!(pod.refused_calls, RefusedCalls::Pending)
 }
 
 /// The last exit of a pod that will not run again, once every exit is known in full.

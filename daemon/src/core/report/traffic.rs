@@ -2,7 +2,7 @@
 
 use crate::{
     core::{
-        assess::{Assessment, PodStop, Serving, ShutdownCost, Traffic, served_ports, total},
+        assess::{Assessment, PodStop, ShutdownCost, Traffic, served_ports, total},
         facts::Endpoints,
         messages::Moment,
         output::Output,
@@ -11,18 +11,9 @@ use crate::{
     model::{LossKind, PodTraffic, Role, Sample, ShutdownResult, TrafficCounts, TrafficMark},
 };
 
-fn result(traffic: &Traffic) -> Option<ShutdownResult> {
-    match traffic {
-        Traffic::NotApplicable | Traffic::Pending => None,
-        Traffic::Unmeasured => Some(ShutdownResult::Unmeasured),
-        Traffic::Measured(cost) if cost.lost() > 0 => Some(ShutdownResult::Lossy),
-        Traffic::Measured(_) => Some(ShutdownResult::Clean),
-    }
-}
-
 pub fn count(pod: &Assessment, stop: PodStop, out: &mut Output) {
     let workload = || pod.pod.object.workload();
-    let Some(result) = result(&pod.traffic) else {
+    let Some(TrafficMark { result, .. }) = mark(pod) else {
         return;
     };
     out.count(Sample::ShutdownResult {
@@ -61,23 +52,26 @@ pub fn count(pod: &Assessment, stop: PodStop, out: &mut Output) {
 }
 
 pub fn mark(pod: &Assessment) -> Option<TrafficMark> {
-    Some(TrafficMark {
-        result: result(&pod.traffic)?,
-        counts: pod.traffic.cost().map(|cost| counts(pod, cost)),
-    })
+    let counts = pod.traffic.cost().map(|cost| counts(pod, cost));
+    let result = match (&pod.traffic, &counts) {
+        (Traffic::NotApplicable | Traffic::Pending, _) => return None,
+        (_, None) => ShutdownResult::Unmeasured,
+        (_, Some(counts)) if counts.lost() > 0 => ShutdownResult::Lossy,
+        (_, Some(_)) => ShutdownResult::Clean,
+    };
+    Some(TrafficMark { result, counts })
 }
 
 fn counts(pod: &Assessment, cost: &ShutdownCost) -> TrafficCounts {
     let (totals, began) = (&cost.totals, cost.began);
-    let servers = pod.servers(Serving::Probably);
-    let closed = servers.filter_map(|c| pod.stopped_listening(c)).min();
+    let closed = pod.first_to_close().map(|(_, at)| at);
     TrafficCounts {
         connections: totals.connections,
         refused: totals.refused,
         queued: totals.queued,
         cut: totals.cut,
         in_pod: totals.in_pod,
-        proxied: 0,
+        proxied: pod.refused_calls.proxied(),
         open_at_exit: totals.open_at_exit,
         port_closed_ms: closed.map(|at| at.millis_from(began)),
         tail_ms: totals.last_connection.map(|at| at.millis_from(began)),
@@ -96,15 +90,18 @@ pub fn summary(pod: &Assessment) -> String {
             _ => String::new(),
         };
     };
-    let totals = &cost.totals;
-    let lost = match cost.lost() {
-        0 => " No connection was seen to be lost.".into(),
+    let counts = counts(pod, cost);
+    let mut lost = match counts.lost() {
+        0 => " No connection was seen to be lost".into(),
         _ => format!(
-            " Lost connections: {} refused, {} queued, {} cut.",
-            totals.refused, totals.queued, totals.cut
+            " Lost connections: {} refused, {} queued, {} cut",
+            counts.refused, counts.queued, counts.cut
         ),
     };
-    lost + &could_have_saved(pod).map_or(String::new(), |saved| saved.sentence())
+    if counts.proxied > 0 {
+        lost += &format!(", {} refused behind its proxy", counts.proxied);
+    }
+    lost + "." + &could_have_saved(pod).map_or(String::new(), |saved| saved.sentence())
 }
 
 #[derive(Clone, Copy)]

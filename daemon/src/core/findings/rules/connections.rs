@@ -1,37 +1,25 @@
 //! Connections that clients lost to a shutdown.
 
-use std::time::Duration;
-
-use super::cures::{
-    CLOSE_KEPT_ALIVE, DO_NOT_FORCE, FIND_WHY_IT_WAS_STOPPED, handle_the_signal, limit_the_drain,
+use super::{
+    causes::cause_of,
+    cures::{CLOSE_KEPT_ALIVE, limit_the_drain},
+    kills::kill,
+    sleeps::{cure_that_no_sleep_is, sleep_past},
 };
 use crate::{
     core::{
         assess::{Assessment, ContainerView, Serving, ShutdownCost, Tail, kept_alive_until},
-        findings::finding::{Finding, Fix, SpecChange},
+        findings::finding::{Finding, Fix},
         wording::{counted, listed, spoken},
     },
-    model::{Cause, Kind, PortTraffic, Reason, Time},
+    model::{Cause, PortTraffic, Reason, Time},
 };
-
-/// One pod's tail is a sample, and the next may be longer: a sleep adds this, or half the tail.
-const SLEEP_MARGIN: Duration = Duration::from_secs(3);
-/// Where the tail is only a lower bound, a sleep adds this, or as much again.
-const CLEARLY_LONGER: Duration = Duration::from_secs(5);
-const GRACE_MARGIN: Duration = Duration::from_secs(5);
-
-/// The server that stopped listening first, and when.
-fn first_to_close<'a>(pod: &'a Assessment) -> Option<(&'a ContainerView<'a>, Time)> {
-    let servers = pod.servers(Serving::Probably);
-    let closed = servers.filter_map(|server| Some((server, pod.stopped_listening(server)?)));
-    closed.min_by_key(|(_, at)| *at)
-}
 
 pub fn refused(pod: &Assessment) -> Vec<Finding> {
     let cost = pod.traffic.cost().filter(|cost| cost.totals.refused > 0);
     let finding = cost.and_then(|cost| {
         let tail = cost.tail?;
-        let closer = first_to_close(pod);
+        let closer = pod.first_to_close();
         let after = closer.map(|(server, at)| {
             let when = spoken(at.since(cost.began));
             format!(
@@ -97,68 +85,6 @@ fn closed_in_its_hook(pod: &Assessment, server: &ContainerView) -> bool {
     server.spec.pre_stop.is_some() && server.runtime_signal().is_none_or(|at| closed < Some(at))
 }
 
-fn cure_that_no_sleep_is(
-    pod: &Assessment,
-    server: Option<&ContainerView>,
-) -> Option<(String, Fix)> {
-    if !pod.pod.is_deleted() {
-        return Some((
-            ". The pod was not deleted, so it stayed in its Services as it stopped, and no preStop sleep can help".into(),
-            Fix::advice(FIND_WHY_IT_WAS_STOPPED),
-        ));
-    }
-    if pod.pod.stated_grace().is_zero() {
-        let fix = Fix::advice(DO_NOT_FORCE);
-        return Some((". The deletion had no grace period".into(), fix));
-    }
-    let server = server?;
-    let end = server.end?;
-    let crashed = end.cause == Cause::Oom
-        || (server.stop_signal.is_none() && matches!(end.cause, Cause::Error | Cause::Signal));
-    crashed.then(|| {
-        let why = format!(". {} {} by itself", server.name(), end.describe());
-        (
-            why,
-            Fix::advice("correct whatever made it fail, which its log or an OOMKilled Event shows"),
-        )
-    })
-}
-
-/// The sleep goes on every regular container: the server may need the others until it ends.
-fn sleep_past(pod: &Assessment, tail: Tail) -> Fix {
-    let margin = match tail.is_complete {
-        true => SLEEP_MARGIN.max(tail.span / 2),
-        false => CLEARLY_LONGER.max(tail.span),
-    };
-    let drains = pod.long_running().filter_map(|container| {
-        // A server keeps the time that it had, but a sidecar that lingers gains nothing from more.
-        let is_server = container.claim.serving >= Serving::Probably;
-        let end = (container.end).filter(|end| is_server || end.cause != Cause::Deadline)?;
-        // A hook may do more than sleep, and then runs after the new sleep.
-        let began = match container.spec.pre_stop {
-            Some(_) => pod.stop?.began,
-            None => container.stop_signal?.at,
-        };
-        Some(end.time.at.since(began))
-    });
-    let seconds = whole_seconds(tail.span + margin);
-    let grace = seconds + whole_seconds(drains.max().unwrap_or_default() + GRACE_MARGIN);
-    let regular = pod
-        .containers
-        .iter()
-        .filter(|c| c.spec.kind == Kind::Regular);
-    Fix::Spec(SpecChange::PreStopSleep {
-        containers: regular.clone().map(|c| c.spec.name.clone()).collect(),
-        seconds,
-        has_hook: regular.clone().any(|c| c.spec.pre_stop.is_some()),
-        grace_seconds: (grace > pod.pod.object.grace.as_secs()).then_some(grace),
-    })
-}
-
-fn whole_seconds(span: Duration) -> u64 {
-    span.as_secs() + u64::from(span.subsec_nanos() > 0)
-}
-
 pub fn cut(pod: &Assessment) -> Vec<Finding> {
     let cost = pod.traffic.cost();
     let cost = cost.filter(|cost| cost.totals.cut > 0 || cost.totals.queued > 0);
@@ -189,13 +115,17 @@ pub fn cut(pod: &Assessment) -> Vec<Finding> {
         if pod.pod.is_deleted() && !left.is_zero() && server.end?.cause != Cause::Deadline {
             what += &format!(", with {} of the grace period left", spoken(left));
         }
+        let exit = server.exit()?;
+        let cause = cause_of(pod, &exit).or_else(|| kill(pod, &exit));
         let (why, fix) = cure_for_cuts(pod, cost, server, ended);
-        Some(Finding::about(
-            server,
-            Reason::ConnectionsCut,
-            what + &why,
-            fix,
-        ))
+        // What it waited for tells more than that it was killed.
+        if cause
+            .as_ref()
+            .is_none_or(|cause| cause.reason == Reason::KilledAtDeadline)
+        {
+            what += &why;
+        }
+        Some(Finding::about(server, Reason::ConnectionsCut, what, fix).following(cause))
     });
     Vec::from_iter(finding)
 }
@@ -207,10 +137,6 @@ fn cure_for_cuts(
     ended: Time,
 ) -> (String, Fix) {
     let was_killed = server.end.is_some_and(|end| end.cause == Cause::Deadline);
-    if let Some(sent) = server.stop_signal.filter(|sent| sent.signal.ignored) {
-        let why = ". It had ignored its stop signal".into();
-        return (why, handle_the_signal(sent.signal.number));
-    }
     if cost.totals.cut > 0 && kept_alive_until(&cost.totals, cost.began, ended) {
         let (why, fix) = CLOSE_KEPT_ALIVE;
         return (why.into(), Fix::advice(fix));

@@ -1,76 +1,42 @@
-//! Containers that did not stop when asked, or were killed.
+//! Containers that were killed at the end of their grace period.
 
 use super::{
+    causes::cause_of,
     cures::{
-        CLOSE_KEPT_ALIVE, COVER_THE_HOOK, DO_NOT_FORCE, FIND_WHY_IT_WAS_STOPPED, handle_the_signal,
+        CLOSE_KEPT_ALIVE, COVER_THE_HOOK, DO_NOT_FORCE, FIND_WHY_IT_WAS_STOPPED, ending_of,
         limit_the_drain,
     },
     hooks::overrun,
+    programs::named,
+    wrappers::{never_signalled, reach},
 };
 use crate::{
     core::{
-        assess::{
-            Assessment, ContainerView, Deadline, NewExit, Serving, Start, kept_alive_until, total,
-        },
-        findings::finding::{Finding, Fix, SpecChange},
+        assess::{Assessment, Deadline, NewExit, Serving, Start, kept_alive_until, total},
+        findings::finding::{Finding, Fix},
         wording::{counted, signal_name, spoken},
     },
-    model::{Cause, Kind, Reason},
+    model::{Kind, Reason},
 };
 
-pub fn sigterm_ignored(pod: &Assessment) -> Vec<Finding> {
-    let finding = |container: &ContainerView| {
-        let signal = container.stop_signal?.signal;
-        (signal.ignored && signal.from_runtime).then_some(())?;
-        let until = match pod.pod.deletion.map(|deletion| deletion.grace) {
-            Some(grace) if !grace.is_zero() => ending_of(Deadline::Stated(grace)),
-            _ => "the kubelet kills it".into(),
-        };
-        let what = format!(
-            "The kernel dropped the {} sent to {}, as its main process has no handler for it: it can run on until {until}",
-            signal_name(signal.number),
-            container.name(),
-        );
-        let reason = Reason::SigtermIgnored;
-        let fix = handle_the_signal(signal.number).or_the_catalogs(reason, container);
-        Some(Finding::about(container, reason, what, fix).of_instance(container.instance?))
-    };
-    pod.containers.iter().filter_map(finding).collect()
-}
-
 pub fn killed_at_deadline(pod: &Assessment) -> Vec<Finding> {
-    let finding = |exit: NewExit| {
-        let deadline = pod.deadline(exit.container, exit.instance, exit.end)?;
-        let (doubt, fix) = cure(pod, &exit, deadline);
-        let what = format!(
-            "{} was killed (137) at {}{}{doubt}",
-            exit.container.name(),
-            ending_of(deadline),
-            time_spent(pod, &exit).unwrap_or_default(),
-        );
-        let finding = Finding::about(exit.container, Reason::KilledAtDeadline, what, fix);
-        Some(finding.of_instance(exit.instance))
-    };
     let exits = pod.new_exits().filter(NewExit::counts);
-    exits.filter_map(finding).collect()
+    exits.filter_map(|exit| kill(pod, &exit)).collect()
 }
 
-fn ending_of(deadline: Deadline) -> String {
-    match deadline {
-        Deadline::Stated(grace) => format!("the end of its {} grace period", spoken(grace)),
-        Deadline::Forced => "the deadline of a deletion with no grace period".into(),
-        Deadline::Probe(own) => {
-            format!(
-                "the end of its {}'s {} grace period",
-                own.probe,
-                spoken(own.grace)
-            )
-        }
-        Deadline::Kubelet(grace) => {
-            format!("a deadline of {} that the kubelet chose", spoken(grace))
-        }
-        Deadline::Unknown => "the kubelet's deadline".into(),
-    }
+pub fn kill(pod: &Assessment, exit: &NewExit) -> Option<Finding> {
+    let deadline = pod.deadline(exit.container, exit.instance, exit.end)?;
+    let cause = cause_of(pod, exit);
+    let (why, fix) = cure(pod, exit, deadline);
+    let what = format!(
+        "{} was killed (137) at {}{}{}",
+        exit.container.name(),
+        ending_of(deadline),
+        time_spent(pod, exit).unwrap_or_default(),
+        if cause.is_some() { "" } else { &why },
+    );
+    let finding = Finding::about(exit.container, Reason::KilledAtDeadline, what, fix);
+    Some(finding.of_instance(exit.instance).following(cause))
 }
 
 /// How the time until a kill went, as a sentence to follow another.
@@ -109,10 +75,6 @@ fn cure(pod: &Assessment, exit: &NewExit, deadline: Deadline) -> (String, Fix) {
     let find_out_why = Fix::advice(FIND_WHY_IT_WAS_STOPPED);
     let plain = |fix| (String::new(), fix);
     match (deadline, signal) {
-        (_, Some(sent)) if sent.signal.ignored => {
-            let fix = handle_the_signal(sent.signal.number);
-            plain(fix.or_the_catalogs(Reason::KilledAtDeadline, container))
-        }
         (Deadline::Forced, _) => plain(Fix::advice(DO_NOT_FORCE)),
         (Deadline::Probe(own), _) => plain(Fix::Advice(format!(
             "find in the pod's Events why its {} failed, and remove that cause",
@@ -153,6 +115,9 @@ fn cure(pod: &Assessment, exit: &NewExit, deadline: Deadline) -> (String, Fix) {
 
 fn what_it_waited_for(pod: &Assessment, exit: &NewExit) -> (String, Fix) {
     let container = exit.container;
+    if let Some(cure) = never_began_to_stop(pod, exit) {
+        return cure;
+    }
     let reading = pod
         .pod
         .traffic
@@ -185,41 +150,23 @@ fn what_it_waited_for(pod: &Assessment, exit: &NewExit) -> (String, Fix) {
     (why, limit_the_drain())
 }
 
-pub fn oom_killed(pod: &Assessment) -> Vec<Finding> {
-    let finding = |exit: NewExit| {
-        let (container, at) = (exit.container, exit.end.time.at);
-        let mut what = format!(
-            "{} ran out of memory and was killed (137)",
-            container.name()
+fn never_began_to_stop(pod: &Assessment, exit: &NewExit) -> Option<(String, Fix)> {
+    let signal = pod.pod.stop_signal_of(exit.instance)?.signal.number;
+    if let Some((family, program)) = never_signalled(exit.instance) {
+        let why = format!(
+            ". Its process {} was never signalled: the main process, {}, did not pass the signal on",
+            named(program),
+            named(&family.main),
         );
-        if let Some(stop) = pod
-            .stop
-            .filter(|s| s.start != Start::Estimated && s.began < at)
-        {
-            what += &format!(", {} into the pod's shutdown", spoken(at.since(stop.began)));
-        }
-        let raise = |container, limit: &String| {
-            let above = limit.clone();
-            Fix::Spec(SpecChange::RaiseMemoryLimit { container, above })
-        };
-        let fix = match (&container.spec.memory_limit, &pod.pod.object.memory_limit) {
-            (Some(own), None) => raise(Some(container.spec.name.clone()), own),
-            (None, Some(pods)) => raise(None, pods),
-            (Some(own), Some(pods)) => {
-                what += &format!(
-                    ". exitwatch cannot tell whether it reached its own limit of {own} or the pod's of {pods}"
-                );
-                Fix::advice("raise the limit that its memory use had reached")
-            }
-            (None, None) => {
-                what += ". It has no memory limit, so the node ran short";
-                Fix::advice("set its resources.requests.memory to what it uses")
-            }
-        };
-        let fix = fix.or_the_catalogs(Reason::OomKilled, container);
-        Finding::about(container, Reason::OomKilled, what, fix).of_instance(exit.instance)
-    };
-    let exits = pod.new_exits().filter(NewExit::counts);
-    let killed = exits.filter(|exit| exit.end.cause == Cause::Oom);
-    killed.map(finding).collect()
+        return Some((why, reach(family, program, signal)));
+    }
+    let listeners = &exit.instance.listeners;
+    let mut open = listeners.open().filter(|_| listeners.are_current());
+    let port = open.find(|open| pod.carries_traffic(exit.container, open.port))?;
+    let fix = format!(
+        "on {}, have it close that port, finish its requests within a time limit, and exit",
+        signal_name(signal),
+    );
+    let why = format!(". It never closed port {}", port.port);
+    Some((why, Fix::Advice(fix)))
 }

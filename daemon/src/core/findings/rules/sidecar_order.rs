@@ -2,13 +2,19 @@
 
 use std::time::Duration;
 
-use super::cures::handle_the_signal;
+use super::{
+    cures::{
+        is_needed_sidecar, is_proxy, main_names, make_native, outlive_its_callers, remove_hook,
+    },
+    dependencies::{left_its_caller, refused},
+    signals::{dropped, wrong},
+};
 use crate::{
     core::{
-        assess::{Assessment, ContainerView, Start},
+        assess::{Assessment, ContainerView, RefusedCalls, Start},
         facts::EndTime,
-        findings::finding::{Finding, Fix, SpecChange},
-        wording::{listed, spoken},
+        findings::finding::{Finding, Fix},
+        wording::spoken,
     },
     model::{Kind, Reason, Role, Stop, Time},
 };
@@ -26,74 +32,40 @@ fn mains_ended(pod: &Assessment, bound: fn(EndTime) -> Option<Time>) -> Option<T
     })?
 }
 
-fn main_names(pod: &Assessment) -> String {
-    listed(pod.with_role(Role::Main).map(|main| main.name()))
-}
-
-fn is_proxy(container: &ContainerView) -> bool {
-    container.in_catalog(|sidecar| sidecar.proxy)
-}
-
-fn make_native(container: &ContainerView, drop_hook: bool) -> Fix {
-    if container.in_catalog(|sidecar| sidecar.may_be_injected()) {
-        return Fix::Advice(format!(
-            "run {} as a native sidecar (initContainers, with restartPolicy: Always){}; if a webhook injects it, that is a setting of the injector",
-            container.name(),
-            if drop_hook {
-                " with no preStop hook"
-            } else {
-                ""
-            },
-        ));
-    }
-    let container = container.spec.name.clone();
-    Fix::Spec(SpecChange::MakeNativeSidecar {
-        container,
-        drop_hook,
-    })
-}
-
-fn remove_hook(container: &ContainerView) -> Fix {
-    let container = container.spec.name.clone();
-    Fix::Spec(SpecChange::RemovePreStopHook { container })
-}
-
 pub fn exited_early(pod: &Assessment) -> Vec<Finding> {
-    let stop = pod.stop.filter(|stop| stop.how != Stop::Finished);
-    let Some((stop, mains_ended)) = stop.zip(mains_ended(pod, |time| time.earliest)) else {
-        return Vec::new();
-    };
-    let finding = |sidecar: &ContainerView| {
-        let (instance, ended) = (sidecar.instance?, sidecar.end?.time);
-        let is_needed = is_proxy(sidecar) || pod.pod.is_annotated_sidecar(sidecar);
-        let left_in_the_stop = sidecar.stop_signal.is_some()
-            || (stop.start != Start::Estimated && ended.earliest? + EARLY_BY >= stop.began);
-        let lead = mains_ended.since(ended.latest);
-        let was_seen = instance.first_seen.is_some();
-        (is_needed && was_seen && left_in_the_stop && lead > EARLY_BY).then_some(())?;
+    let needed = pod.long_running().filter(|c| is_needed_sidecar(pod, c));
+    needed.filter_map(|c| left_the_app(pod, c)).collect()
+}
 
-        let (reason, mains) = (Reason::SidecarExitedEarly, main_names(pod));
-        let was_signalled = sidecar.stop_signal.is_some() || !instance.listeners.are_followed();
-        let is_native = sidecar.spec.kind == Kind::NativeSidecar;
-        let fix = match (is_native, sidecar.spec.pre_stop.is_some()) {
-            (false, _) if was_signalled => {
-                make_native(sidecar, false).or_the_catalogs(reason, sidecar)
-            }
-            (true, _) if sidecar.stop_signal.is_some() => Fix::Advice(format!(
-                "have {mains} exit within the grace period, since after that the kubelet stops a native sidecar without waiting"
-            )),
-            (false, true) => make_native(sidecar, true),
-            (true, true) => remove_hook(sidecar),
-            (_, false) => Fix::advice("read its last log lines, since nothing was seen to stop it"),
-        };
-        let what = format!(
-            "Sidecar {} exited {} before {mains}, which had to finish without it",
-            sidecar.name(),
-            spoken(lead),
-        );
-        Some(Finding::about(sidecar, reason, what, fix).of_instance(instance))
-    };
-    pod.with_role(Role::Sidecar).filter_map(finding).collect()
+fn left_the_app(pod: &Assessment, sidecar: &ContainerView) -> Option<Finding> {
+    let stop = pod.stop.filter(|stop| stop.how != Stop::Finished)?;
+    let (instance, ended) = (sidecar.instance?, sidecar.end?.time);
+    let left_in_the_stop = sidecar.stop_signal.is_some()
+        || (stop.start != Start::Estimated && ended.earliest? + EARLY_BY >= stop.began);
+    let lead = mains_ended(pod, |time| time.earliest)?.since(ended.latest);
+    let refusals = pod.refused_by(sidecar);
+    let is_counted = !matches!(pod.refused_calls, RefusedCalls::Pending);
+    let did_harm = lead > EARLY_BY || refusals.is_some();
+    (instance.first_seen.is_some() && left_in_the_stop && is_counted && did_harm).then_some(())?;
+
+    let what = format!(
+        "Sidecar {} exited {} before {}, which had to finish without it{}",
+        sidecar.name(),
+        spoken(lead),
+        main_names(pod),
+        refusals.as_ref().map_or(String::new(), refused),
+    );
+    let fix = outlive_its_callers(pod, sidecar);
+    Some(Finding::about(sidecar, Reason::SidecarExitedEarly, what, fix).of_instance(instance))
+}
+
+/// The finding about a container that refused calls, under whichever reason it has.
+pub fn left_a_caller(pod: &Assessment, callee: &ContainerView) -> Option<Finding> {
+    pod.refused_by(callee)?;
+    match is_needed_sidecar(pod, callee) {
+        true => left_the_app(pod, callee),
+        false => left_its_caller(pod, callee),
+    }
 }
 
 pub fn lingering(pod: &Assessment) -> Vec<Finding> {
@@ -127,11 +99,10 @@ pub fn lingering(pod: &Assessment) -> Vec<Finding> {
 
         let reason = Reason::SidecarLingering;
         let in_hook = has_hook && signal.is_none_or(|s| s.at > free_from + LINGERING_AFTER / 2);
-        let fix = match signal {
-            Some(sent) if sent.signal.ignored => handle_the_signal(sent.signal.number),
-            _ if in_hook && is_native => remove_hook(sidecar).or_the_catalogs(reason, sidecar),
-            _ if in_hook => make_native(sidecar, true).or_the_catalogs(reason, sidecar),
-            _ => Fix::advice(match is_native {
+        let fix = match (in_hook, is_native) {
+            (true, true) => remove_hook(sidecar).or_the_catalogs(reason, sidecar),
+            (true, false) => make_native(sidecar, true).or_the_catalogs(reason, sidecar),
+            (false, _) => Fix::advice(match is_native {
                 true => "have it exit as soon as its work is done after its stop signal",
                 // Without its delay, a regular sidecar would leave before the app.
                 false => "make it a native sidecar (initContainers, with restartPolicy: Always) in place of whatever delays its exit",
@@ -145,7 +116,8 @@ pub fn lingering(pod: &Assessment) -> Vec<Finding> {
             spoken(LINGERING_AFTER),
         );
         let finding = Finding::about(sidecar, reason, what, fix);
-        Some(finding.of_instance(instance).due_at(due))
+        let cause = dropped(pod, sidecar, instance).or_else(|| wrong(pod, sidecar, instance, None));
+        Some(finding.of_instance(instance).due_at(due).following(cause))
     };
     pod.with_role(Role::Sidecar).filter_map(finding).collect()
 }
@@ -160,7 +132,7 @@ pub fn holds_job(pod: &Assessment) -> Vec<Finding> {
     let holds = |sidecar: &&ContainerView| {
         sidecar.spec.kind == Kind::Regular
             && sidecar.is_running()
-            && pod.pod.is_known_sidecar(sidecar)
+            && (pod.pod.is_known_sidecar(sidecar) || pod.calls_to(sidecar).next().is_some())
     };
     let finding = |sidecar: &ContainerView| {
         let what = format!(

@@ -1,0 +1,155 @@
+//! A stop signal that is dropped, or is not the one that the program waits for.
+
+use std::time::Duration;
+
+use super::{
+    cures::{ending_of, handle_the_signal},
+    programs::{Program, has_own_stop_signal, named, signalled, wrapped},
+    wrappers::reach,
+};
+use crate::{
+    core::{
+        assess::{Assessment, ContainerEnd, ContainerView, Deadline},
+        facts::{ContainerInstance, SIGTERM},
+        findings::finding::{Finding, Fix},
+        wording::{signal_name, spoken},
+    },
+    model::{Cause, Reason},
+};
+
+/// A program that fails later than this after its signal had begun to shut down.
+const CRASHES_WITHIN: Duration = Duration::from_secs(3);
+/// A port that closes this shortly before an exit went with the process.
+const CLOSES_WITH_IT: Duration = Duration::from_millis(100);
+
+pub fn sigterm_ignored(pod: &Assessment) -> Vec<Finding> {
+    let finding = |container| dropped(pod, container, container.instance?);
+    pod.containers.iter().filter_map(finding).collect()
+}
+
+pub fn dropped(
+    pod: &Assessment,
+    container: &ContainerView,
+    instance: &ContainerInstance,
+) -> Option<Finding> {
+    let signal = pod.pod.stop_signal_of(instance)?.signal;
+    let is_wrong_one = wrong(pod, container, instance, None).is_some();
+    (signal.ignored && signal.from_runtime && !is_wrong_one).then_some(())?;
+    let until = match pod.pod.deletion.map(|deletion| deletion.grace) {
+        Some(grace) if !grace.is_zero() => ending_of(Deadline::Stated(grace)),
+        _ => "the kubelet kills it".into(),
+    };
+    let (who, fix) = cure_for_dropped(instance, signal.number);
+    let what = format!(
+        "The kernel dropped the {} sent to {}, as its main process{who}: it can run on until {until}",
+        signal_name(signal.number),
+        container.name(),
+    );
+    let reason = Reason::SigtermIgnored;
+    let fix = fix.or_the_catalogs(reason, container);
+    Some(Finding::about(container, reason, what, fix).of_instance(instance))
+}
+
+/// The words that follow "its main process", and the fix.
+fn cure_for_dropped(instance: &ContainerInstance, signal: u8) -> (String, Fix) {
+    let Some(family) = &instance.processes().family else {
+        return (" has no handler for it".into(), handle_the_signal(signal));
+    };
+    let (main, name) = (named(&family.main), signal_name(signal));
+    match (Program::of(&family.main), wrapped(family)) {
+        (Program::Shell, Some(program)) => (
+            format!(
+                ", {main}, is a shell that has no handler for it, so {} never hears of the stop",
+                named(program)
+            ),
+            reach(family, program, signal),
+        ),
+        (Program::Shell, None) => (
+            format!(", {main}, is a shell that has no handler for it"),
+            Fix::Advice(format!(
+                "begin the script with `trap 'exit 0' {}`, and write each long sleep as `sleep N & wait`",
+                name.trim_start_matches("SIG"),
+            )),
+        ),
+        (_, Some(program)) => (
+            format!(
+                ", {main}, has no handler for it, so {} never hears of the stop",
+                named(program)
+            ),
+            reach(family, program, signal),
+        ),
+        (Program::Idler, None) => (
+            format!(", {main}, has no handler for it"),
+            Fix::Advice(format!(
+                "run it as `sh -c \"trap 'exit 0' {}; COMMAND & wait\"`",
+                name.trim_start_matches("SIG"),
+            )),
+        ),
+        (_, None) => (
+            format!(", {main}, has no handler for it"),
+            Fix::Advice(format!(
+                "give {main} a handler for {name} that finishes its work and exits"
+            )),
+        ),
+    }
+}
+
+pub fn wrong_stop_signal(pod: &Assessment) -> Vec<Finding> {
+    let running = pod.containers.iter();
+    let dropped = running.filter_map(|container| wrong(pod, container, container.instance?, None));
+    let exits = pod.exits_to_explain();
+    let ended = exits.filter_map(|exit| wrong(pod, exit.container, exit.instance, Some(exit.end)));
+    dropped.chain(ended).collect()
+}
+
+/// With no `end`, only a signal that the kernel dropped can be told to be wrong.
+pub fn wrong(
+    pod: &Assessment,
+    container: &ContainerView,
+    instance: &ContainerInstance,
+    end: Option<ContainerEnd>,
+) -> Option<Finding> {
+    let sent = pod.pod.stop_signal_of(instance)?;
+    let (number, program) = (
+        sent.signal.number,
+        signalled(instance.processes().family.as_ref()?),
+    );
+    let is_other = sent.signal.from_runtime && number != SIGTERM;
+    (is_other && program.handles.has(SIGTERM)).then_some(())?;
+
+    let (signal, name) = (signal_name(number), named(program));
+    let outcome = if sent.signal.ignored {
+        format!("The kernel dropped the {signal}, so it can run on until it is killed")
+    } else {
+        let end = end?;
+        let after = end.time.at.since(sent.at);
+        let mut closed = instance.listeners.closed_on_any_address();
+        let had_reacted = closed.any(|(_, at)| at >= sent.at && at + CLOSES_WITH_IT < end.time.at);
+        (!had_reacted && !has_own_stop_signal(program)).then_some(())?;
+        let crashed = match end.cause {
+            Cause::Sigterm => !program.handles.has(number),
+            _ => end.is_own_failure(),
+        };
+        match end.cause {
+            Cause::Deadline => format!(
+                "{name} ran on for {} after the {signal}, until it was killed",
+                spoken(after)
+            ),
+            _ if crashed && after < CRASHES_WITHIN => format!(
+                "{} {}, {} after the {signal}",
+                container.name(),
+                end.describe(),
+                spoken(after),
+            ),
+            _ => return None,
+        }
+    };
+    let what = format!(
+        "The runtime stopped {} with {signal}, but {name} handles SIGTERM, which it never got. {outcome}",
+        container.name(),
+    );
+    let fix = Fix::Advice(format!(
+        "end its Dockerfile with `STOPSIGNAL SIGTERM`, in place of the {signal} that it sets or inherits from its base image"
+    ));
+    Some(Finding::about(container, Reason::WrongStopSignal, what, fix).of_instance(instance))
+}

@@ -1,0 +1,85 @@
+//! How long a preStop sleep must be, and when none can help.
+
+use std::time::Duration;
+
+use super::cures::{DO_NOT_FORCE, FIND_WHY_IT_WAS_STOPPED};
+use crate::{
+    core::{
+        assess::{Assessment, ContainerView, Serving, Tail},
+        findings::finding::{Fix, SpecChange},
+    },
+    model::{Cause, Kind},
+};
+
+/// One pod's tail is a sample, and the next may be longer: a sleep adds this, or half the tail.
+const SLEEP_MARGIN: Duration = Duration::from_secs(3);
+/// Where the tail is only a lower bound, a sleep adds this, or as much again.
+const CLEARLY_LONGER: Duration = Duration::from_secs(5);
+const GRACE_MARGIN: Duration = Duration::from_secs(5);
+
+pub fn cure_that_no_sleep_is(
+    pod: &Assessment,
+    server: Option<&ContainerView>,
+) -> Option<(String, Fix)> {
+    if !pod.pod.is_deleted() {
+        return Some((
+            ". The pod was not deleted, so it stayed in its Services as it stopped, and no preStop sleep can help".into(),
+            Fix::advice(FIND_WHY_IT_WAS_STOPPED),
+        ));
+    }
+    if pod.pod.stated_grace().is_zero() {
+        let fix = Fix::advice(DO_NOT_FORCE);
+        return Some((". The deletion had no grace period".into(), fix));
+    }
+    let server = server?;
+    let end = server.end?;
+    let crashed = end.cause == Cause::Oom
+        || (server.stop_signal.is_none() && matches!(end.cause, Cause::Error | Cause::Signal));
+    crashed.then(|| {
+        let why = format!(". {} {} by itself", server.name(), end.describe());
+        (
+            why,
+            Fix::advice("correct whatever made it fail, which its log or an OOMKilled Event shows"),
+        )
+    })
+}
+
+/// The sleep goes on every regular container: the server may need the others until it ends.
+pub fn sleep_past(pod: &Assessment, tail: Tail) -> Fix {
+    sleep_of(pod, seconds_past(tail), |c| c.spec.kind == Kind::Regular)
+}
+
+pub fn seconds_past(tail: Tail) -> u64 {
+    let margin = match tail.is_complete {
+        true => SLEEP_MARGIN.max(tail.span / 2),
+        false => CLEARLY_LONGER.max(tail.span),
+    };
+    whole_seconds(tail.span + margin)
+}
+
+pub fn sleep_of(pod: &Assessment, seconds: u64, sleeps: impl Fn(&ContainerView) -> bool) -> Fix {
+    let sleepers = pod.containers.iter().filter(|c| sleeps(c));
+    let drains = pod.long_running().filter_map(|container| {
+        // A server keeps the time that it had, but a sidecar that lingers gains nothing from more.
+        let is_server = container.claim.serving >= Serving::Probably;
+        let end = (container.end).filter(|end| is_server || end.cause != Cause::Deadline)?;
+        (sleeps(container) || container.spec.kind != Kind::Regular).then_some(())?;
+        // A hook may do more than sleep, and then runs after the new sleep.
+        let began = match container.spec.pre_stop {
+            Some(_) => pod.stop?.began,
+            None => container.stop_signal?.at,
+        };
+        Some(end.time.at.since(began))
+    });
+    let grace = seconds + whole_seconds(drains.max().unwrap_or_default() + GRACE_MARGIN);
+    Fix::Spec(SpecChange::PreStopSleep {
+        containers: sleepers.clone().map(|c| c.spec.name.clone()).collect(),
+        seconds,
+        has_hook: sleepers.clone().any(|c| c.spec.pre_stop.is_some()),
+        grace_seconds: (grace > pod.pod.object.grace.as_secs()).then_some(grace),
+    })
+}
+
+pub fn whole_seconds(span: Duration) -> u64 {
+    span.as_secs() + u64::from(span.subsec_nanos() > 0)
+}
