@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use serde_json::Value;
 
@@ -68,7 +68,7 @@ enum Tier {
     E2e,
     /// The main scenarios on the other versions of Kubernetes and Helm, and on nftables
     Matrix,
-    /// A thousand pods come and go
+    /// The end-to-end tests that are slow, or need the large image
     Soak,
     /// The kernel tests on Linux 6.1 and 6.12, under QEMU
     Vm,
@@ -127,7 +127,11 @@ pub fn run(args: &Args) -> Result<()> {
     for (name, passed) in &outcomes {
         eprintln!("{} {name}", if *passed { "passed" } else { "FAILED" });
     }
-    ensure!(outcomes.iter().all(|(_, passed)| *passed), "tests failed");
+    if outcomes.iter().any(|(_, passed)| !passed) {
+        // Last, where a log that is cut short still has it.
+        eprint!("{}", cluster::failures());
+        bail!("tests failed");
+    }
     Ok(())
 }
 
@@ -241,6 +245,9 @@ impl Suite {
             let node = Node::get(options)?;
             node.import(&image::workload_tarballs())?;
             node.import(&[image::for_tests("exitwatch")])?;
+            if selection.iter().any(|word| word.ends_with("-ignored")) {
+                node.import(&[image::programs()?])?;
+            }
             let mut tests = node.command(&self.program)?;
             tests.arg(E2E_THREADS).args(selection).status()?
         } else {

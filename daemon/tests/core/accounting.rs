@@ -69,41 +69,22 @@ fn the_kernel_is_right_where_the_kubelet_guesses() {
 }
 
 #[test]
-fn restarts_that_status_skipped_keep_their_codes() {
-    let mut world = web(app());
-    for code in 1..=4 {
-        world.exit(1, Ending::Code(code));
-        world.start(1);
+fn restarts_that_status_skipped_keep_their_codes_even_if_the_node_is_ahead() {
+    for last in [4, 6] {
+        let mut world = web(app());
+        for code in 1..=last {
+            world.exit(1, Ending::Code(code));
+            world.start(1);
+            if code == 4 || code == last {
+                world.publish();
+            }
+        }
+        world.settle();
+        let mut exits = world.exits();
+        exits.sort();
+        let expected = (1..=last).map(|code| format!("side sidecar {code} error"));
+        assert_eq!(exits, Vec::from_iter(expected));
     }
-    world.publish();
-    world.settle();
-    let mut exits = world.exits();
-    exits.sort();
-    assert_eq!(
-        exits,
-        [1, 2, 3, 4].map(|code| format!("side sidecar {code} error"))
-    );
-}
-
-#[test]
-fn they_do_so_too_when_the_node_is_ahead_of_status() {
-    let mut world = web(app());
-    for code in 1..=4 {
-        world.exit(1, Ending::Code(code));
-        world.start(1);
-    }
-    world.publish();
-    world.exit(1, Ending::Code(5));
-    world.start(1);
-    world.exit(1, Ending::Code(6));
-    world.publish();
-    world.settle();
-    let mut exits = world.exits();
-    exits.sort();
-    assert_eq!(
-        exits,
-        [1, 2, 3, 4, 5, 6].map(|code| format!("side sidecar {code} error"))
-    );
 }
 
 #[test]

@@ -65,7 +65,7 @@ fn side() -> Plan {
 
 /// Each row is a world, what its note says, and what it must not say.
 #[track_caller]
-fn assert_notes(
+pub fn assert_notes(
     reason: Reason,
     rows: impl IntoIterator<Item = (World, &'static str, &'static str)>,
 ) {
@@ -77,7 +77,7 @@ fn assert_notes(
 }
 
 #[track_caller]
-fn assert_none(worlds: impl IntoIterator<Item = World>) {
+pub fn assert_none(worlds: impl IntoIterator<Item = World>) {
     for (row, world) in worlds.into_iter().enumerate() {
         assert_eq!(world.findings(), [], "row {row}");
     }
@@ -120,12 +120,17 @@ fn killed_at_deadline() {
         [
             (
                 beside(app(), side(), &slow),
+                "It never closed port 8080. Fix: on SIGTERM, have it close",
+                "raise",
+            ),
+            (
+                beside(Plan::new("app"), side(), &slow),
                 "cannot tell what it was waiting for",
                 "raise",
             ),
             (
                 beside(app(), side(), &deaf),
-                "which it ignored. Fix: have the program",
+                "which it ignored. This follows from SigtermIgnored. Fix: have the program",
                 "tini",
             ),
             (

@@ -198,14 +198,8 @@ pub fn for_histories(
     check: impl Fn(&World, Shape, &[Action]),
     finish: impl Fn(World, Shape, &[Step]),
 ) {
-    let config = Config {
-        cases: std::env::var("PROPTEST_CASES").map_or(400, |cases| cases.parse().unwrap()),
-        rng_seed: RngSeed::Fixed(20),
-        failure_persistence: None,
-        ..Config::default()
-    };
     let histories = (shape(), prop::collection::vec(step(), 0..60));
-    let outcome = TestRunner::new(config).run(&histories, |(shape, steps)| {
+    let outcome = TestRunner::new(seeded()).run(&histories, |(shape, steps)| {
         let mut world = build(shape);
         for &step in &steps {
             let before = world.actions.len();
@@ -217,5 +211,14 @@ pub fn for_histories(
     });
     if let Err(failure) = outcome {
         panic!("{failure}");
+    }
+}
+
+pub fn seeded() -> Config {
+    Config {
+        cases: std::env::var("PROPTEST_CASES").map_or(400, |cases| cases.parse().unwrap()),
+        rng_seed: RngSeed::Fixed(20),
+        failure_persistence: None,
+        ..Config::default()
     }
 }

@@ -1,6 +1,8 @@
 //! The core's decisions, in a model of a pod, its kubelet, the kernel and the API server.
 
 mod accounting;
+mod calls;
+mod causes;
 mod clocks;
 mod connections;
 mod decisions;

@@ -121,6 +121,10 @@ impl Container {
         self.set(json!({"lifecycle": {"preStop": hook}}))
     }
 
+    pub fn pre_stop_sleep(self, seconds: u32) -> Self {
+        self.pre_stop(json!({"sleep": {"seconds": seconds}}))
+    }
+
     pub fn memory_limit(self, quantity: &str) -> Self {
         self.set(json!({"resources": {"limits": {"memory": quantity}}}))
     }

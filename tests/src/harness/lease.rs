@@ -4,9 +4,9 @@ use std::fs::File;
 use std::io::Write;
 use std::ops::Deref;
 use std::path::Path;
-use std::sync::{Condvar, LazyLock, Mutex, PoisonError};
+use std::sync::{Condvar, LazyLock, Mutex, Once, PoisonError};
 use std::time::Instant;
-use std::{env, thread};
+use std::{env, panic, thread};
 
 use serde_json::{Value, json};
 
@@ -59,6 +59,7 @@ impl Lease {
     #[track_caller]
     fn take(values: Option<Value>, exclusive: bool) -> Self {
         history::start();
+        log_failures();
         let turn = Turn::wait(Claim {
             values: values.clone(),
             exclusive,
@@ -98,8 +99,6 @@ impl Turn {
 
     /// `leases.log` shows where the suite's time goes.
     fn log(&self) -> Option<()> {
-        let path = Path::new(&env::var_os("NODE_LOGS")?).join("leases.log");
-        let mut file = File::options().create(true).append(true).open(path).ok()?;
         let line = format!(
             "{} {:3} s {} {} {}\n",
             jiff::Timestamp::now().strftime("%T"),
@@ -112,7 +111,7 @@ impl Turn {
             thread::current().name()?,
             json!(self.claim.values),
         );
-        file.write_all(line.as_bytes()).ok()
+        append_to_log("leases.log", &line)
     }
 }
 
@@ -122,6 +121,26 @@ impl Drop for Turn {
         lock(&QUEUE).leave();
         CHANGED.notify_all();
     }
+}
+
+fn append_to_log(name: &str, line: &str) -> Option<()> {
+    let path = Path::new(&env::var_os("NODE_LOGS")?).join(name);
+    let mut file = File::options().create(true).append(true).open(path).ok()?;
+    file.write_all(line.as_bytes()).ok()
+}
+
+/// `failures.log` has each panic without the pages of history that follow it in the output.
+fn log_failures() {
+    static HOOKED: Once = Once::new();
+    HOOKED.call_once(|| {
+        let report = panic::take_hook();
+        panic::set_hook(Box::new(move |failure| {
+            let (thread, text) = (thread::current(), failure.to_string().replace('\n', " "));
+            let line = format!("{}: {text:.600}\n", thread.name().unwrap_or_default());
+            append_to_log("failures.log", &line);
+            report(failure);
+        }));
+    });
 }
 
 /// After the test, which is the name of its thread.

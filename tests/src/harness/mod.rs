@@ -52,7 +52,10 @@ pub use pressure::DiskPressure;
 pub use refusals::refused_burst;
 pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
-pub use servers::{Shutdown, graceful_nginx, gunicorn, haproxy, nginx, nodejs, shell_action};
+pub use servers::{
+    Shutdown, graceful_nginx, gunicorn, haproxy, nginx, nginx_in_front, nodejs, server,
+    shell_action,
+};
 pub use traefik::Traefik;
 pub use traffic::{Tally, Traffic};
 pub use wait::{wait_for, wait_until, wait_within};

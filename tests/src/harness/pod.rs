@@ -105,6 +105,21 @@ impl Pod {
         cluster::run("nsenter", &Vec::from_iter(line.split_whitespace()));
     }
 
+    /// How many connections wait to be accepted on an IPv4 port.
+    #[track_caller]
+    pub fn accept_queue(&self, container: &str, port: u16) -> usize {
+        const LISTEN: &str = "0A";
+        let sockets = format!("/proc/{}/net/tcp", self.pid(container).as_raw_nonzero());
+        let sockets = fs::read_to_string(sockets).expect("a live process");
+        let length = |line: &str| match Vec::from_iter(line.split_whitespace())[..] {
+            [_, own, _, LISTEN, queues, ..] if own.ends_with(&format!(":{port:04X}")) => {
+                usize::from_str_radix(queues.split_once(':')?.1, 16).ok()
+            }
+            _ => None,
+        };
+        sockets.lines().find_map(length).expect("a listener")
+    }
+
     /// A container's main process, as the node numbers it.
     #[track_caller]
     pub fn pid(&self, container: &str) -> Pid {

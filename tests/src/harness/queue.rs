@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-/// More would starve the kubelet on a small machine.
-const SIDE_BY_SIDE: usize = 32;
+/// More would starve the kubelet, the pods and the clients on two cores.
+const SIDE_BY_SIDE: usize = 20;
 
 #[derive(Clone, PartialEq, Debug)]
 pub struct Claim {

@@ -26,6 +26,19 @@ http {
   }
 }";
 
+const NGINX_IN_FRONT: &str = r"
+daemon off;
+pid /tmp/nginx.pid;
+error_log stderr;
+events {}
+http {
+  access_log off;
+  server {
+    listen 8080;
+    location / { proxy_pass http://127.0.0.1:9000; }
+  }
+}";
+
 const HAPROXY: &str = r#"
 global
   maxconn 1024
@@ -70,7 +83,8 @@ const server = require("http").createServer((request, answer) => {
 });
 server.keepAliveTimeout = 300000;
 server.listen(8080);
-const drain = () => server.close(() => process.exit(0));
+// The HTTP server's own close() would also end a busy client that is between two requests.
+const drain = () => require("net").Server.prototype.close.call(server, () => process.exit(0));
 "#;
 
 /// What [`nodejs`] does at SIGTERM.
@@ -78,7 +92,7 @@ const drain = () => server.close(() => process.exit(0));
 pub enum Shutdown {
     /// Exits 0 at once.
     Exit,
-    /// `server.close()`, with no limit: a busy kept-alive client or a stream holds it for ever.
+    /// Closes its port and waits, with no limit: a busy kept-alive client or a stream holds it for ever.
     Drain,
     /// Drains, and sends `Connection: close` with each answer from then on.
     DrainAndClose,
@@ -95,6 +109,13 @@ pub fn shell_action(command: &str) -> Value {
 pub fn nginx() -> Container {
     let files = [("/etc/nginx/nginx.conf", NGINX)];
     server(&files, "truncate --size 1000K /tmp/big; exec nginx")
+}
+
+/// Is named `front`, has a TCP probe, and passes each request on to port 9000 on loopback.
+pub fn nginx_in_front() -> Container {
+    server(&[("/etc/nginx/nginx.conf", NGINX_IN_FRONT)], "exec nginx")
+        .set(json!({"name": "front"}))
+        .probed_each_second(json!({"tcpSocket": {"port": PORT}}))
 }
 
 /// With a preStop hook that has it finish its requests, and waits until it has.
@@ -134,15 +155,38 @@ pub fn nodejs(shutdown: Shutdown) -> Container {
     server(&[("/tmp/web.js", &program)], "exec node /tmp/web.js")
 }
 
-/// The files travel in variables, so that a server needs no volume.
-fn server(files: &[(&str, &str)], start: &str) -> Container {
+/// The files travel in variables, so that a server needs no volume. `start` is a shell command.
+pub fn server(files: &[(&str, &str)], start: &str) -> Container {
     let mut app = container("app").set(json!({"image": "servers:test", "env": null}));
-    let mut script = String::from("set -e; ");
+    let mut script = String::new();
     for (index, (path, text)) in files.iter().enumerate() {
         app = app.env(&format!("FILE_{index}"), text);
-        script += &format!("printf %s \"$FILE_{index}\" >{path}; ");
+        script += &format!("printf %s \"$FILE_{index}\" >{path} && ");
     }
-    app.set(json!({"command": ["sh", "-c", script + start]}))
+    app.set(json!({"command": ["sh", "-c", script + "eval \"$0\"", start]}))
         .declare(json!({"containerPort": PORT}))
         .probed_each_second(http_action(PORT, "/"))
+}
+
+/// For these servers only.
+impl Container {
+    /// Replaces the shell command that starts it.
+    pub fn started_by(mut self, start: &str) -> Self {
+        let command = self.0["command"].as_array_mut().expect("a real server");
+        command.pop();
+        command.push(start.into());
+        self
+    }
+
+    pub fn under_tini(mut self) -> Self {
+        let command = self.0["command"].as_array_mut().expect("a real server");
+        command.splice(..0, ["tini".into(), "--".into()]);
+        self
+    }
+
+    /// `servers` or, in a slow test, `programs`. The tags `sigint`, `sigquit` and `sigusr1` of each
+    /// have those stop signals.
+    pub fn image(self, image: &str) -> Self {
+        self.set(json!({"image": image}))
+    }
 }

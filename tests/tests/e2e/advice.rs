@@ -4,22 +4,12 @@ use std::time::Duration;
 
 use exitwatch_tests::harness::*;
 
-use crate::findings::all_findings;
+use crate::findings::{all_findings, expect_note};
 use crate::lost_connections::{count, traffic, web};
 
 const BALANCER_LAG: Duration = Duration::from_secs(3);
 
-#[track_caller]
-fn expect_note(pod: &Pod, reason: &str, says: &[&str]) -> String {
-    let note = pod.wait_event(reason).note;
-    println!("{reason}: {note}");
-    for words in says {
-        assert!(note.contains(words), "{words:?} is not in {note:?}");
-    }
-    note
-}
-
-fn number_after(words: &str, note: &str) -> Option<u32> {
+pub fn number_after(words: &str, note: &str) -> Option<u32> {
     let rest = note.split_once(words)?.1;
     rest.split(|c: char| !c.is_ascii_digit())
         .next()?
@@ -31,7 +21,7 @@ fn number_after(words: &str, note: &str) -> Option<u32> {
 #[track_caller]
 fn as_advised(app: Container, note: &str) -> Manifest {
     let seconds = number_after("a preStop sleep of ", note).expect("a sleep");
-    let manifest = web("web", app.pre_stop(json!({"sleep": {"seconds": seconds}})));
+    let manifest = web("web", app.pre_stop_sleep(seconds));
     match number_after("terminationGracePeriodSeconds: ", note) {
         Some(grace) => manifest.grace(grace),
         None => manifest,
@@ -40,7 +30,7 @@ fn as_advised(app: Container, note: &str) -> Manifest {
 }
 
 #[track_caller]
-fn expect_clean(pod: &Pod, attempts: &Attempts) {
+pub fn expect_clean(pod: &Pod, attempts: &Attempts) {
     assert!(
         attempts.answered() > 0 && attempts.lost() == 0,
         "{attempts:?}"
@@ -64,7 +54,7 @@ fn expect_sleep_to_cure(app: Container, grace: u32, says: &[&str]) -> String {
     let pods = node.start_all([manifest.clone(), manifest.named("other")]);
     let attempts = delete_behind_balancer(&node, &pods[0]);
     assert_eq!(count(&pods[0], "refused"), attempts.count(Outcome::Refused));
-    let note = expect_note(&pods[0], "ConnectionsRefused", says);
+    let note = expect_note(&pods[0], "ConnectionsRefused", says).note;
 
     let fixed = node.start(as_advised(app, &note));
     expect_clean(&fixed, &delete_behind_balancer(&node, &fixed));
@@ -80,7 +70,7 @@ fn a_sleep_past_a_complete_tail_ends_the_refusals() {
 
 #[test]
 fn a_clearly_longer_sleep_ends_the_refusals_of_an_incomplete_tail() {
-    let too_short = app().pre_stop(json!({"sleep": {"seconds": 1}}));
+    let too_short = app().pre_stop_sleep(1);
     let app = too_short.on_stop("close,sleep:500,exit:0");
     expect_sleep_to_cure(app, 60, &["at least", "measure again"]);
 }
@@ -88,7 +78,7 @@ fn a_clearly_longer_sleep_ends_the_refusals_of_an_incomplete_tail() {
 #[test]
 fn a_second_replica_ends_the_refusals_that_no_sleep_could() {
     let node = Lease::shared();
-    let sleepy = app().pre_stop(json!({"sleep": {"seconds": 5}}));
+    let sleepy = app().pre_stop_sleep(5);
     // Were it withdrawn, kube-proxy would soon refuse in its place, where nothing counts.
     let manifest = |name| {
         web(name, sleepy.clone().on_stop("close,sleep:2000,exit:0"))
@@ -109,7 +99,7 @@ fn a_second_replica_ends_the_refusals_that_no_sleep_could() {
 }
 
 /// Deletes both pods, each under a client of its own, and returns the clients' accounts.
-fn delete_under(pods: &[Pod], client: impl Fn(&Pod) -> Client) -> Vec<Attempts> {
+pub fn delete_under(pods: &[Pod], client: impl Fn(&Pod) -> Client) -> Vec<Attempts> {
     let clients = pods.iter().map(|pod| {
         let client = client(pod);
         pod.delete();
@@ -120,7 +110,7 @@ fn delete_under(pods: &[Pod], client: impl Fn(&Pod) -> Client) -> Vec<Attempts> 
 }
 
 /// Returns once the server has accepted them, since it accepts in order.
-fn accepted(pod: &Pod, path: &str, count: usize) -> Client {
+pub fn accepted(pod: &Pod, path: &str, count: usize) -> Client {
     let client = held(pod.address(8080), path, count);
     assert!(pod.answers(8080));
     client
@@ -174,7 +164,7 @@ fn a_sleep_lets_gunicorn_work_off_its_queue() {
     let queue_up = |pod: &Pod| held(pod.address(8080), "/1", 5);
     let faulty = [node.start(web("web", gunicorn(1)))];
     assert!(delete_under(&faulty, queue_up)[0].lost() > 0);
-    let note = expect_note(&faulty[0], "ConnectionsCut", &["waiting to be accepted"]);
+    let note = expect_note(&faulty[0], "ConnectionsCut", &["waiting to be accepted"]).note;
 
     let fixed = [node.start(as_advised(gunicorn(1), &note))];
     expect_clean(&fixed[0], &delete_under(&fixed, queue_up)[0]);
@@ -230,7 +220,7 @@ fn the_advised_sleep_ends_the_errors_of_traefik() {
     println!("Traefik answered {errors} with an error, and was refused {refused} times");
     let lost = refused + count(&pods[0], "queued") + count(&pods[0], "cut");
     assert!(refused > 0 && (refused..=lost).contains(&errors));
-    let note = expect_note(&pods[0], "ConnectionsRefused", &[]);
+    let note = expect_note(&pods[0], "ConnectionsRefused", &[]).note;
 
     let fixed = [node.start(as_advised(nginx(), &note))];
     let attempts = delete_behind_traefik(&fixed[0], &fixed).stop();
@@ -242,7 +232,7 @@ fn the_advised_sleep_ends_the_errors_of_traefik() {
 #[ignore = "needs the node to itself for a minute: `cargo xtask test --full` runs it"]
 fn a_rollout_of_twenty_well_behaved_pods_raises_no_warning() {
     let node = Lease::exclusive(json!({}));
-    let app = app().pre_stop(json!({"sleep": {"seconds": 5}}));
+    let app = app().pre_stop_sleep(5);
     let manifest = web("web", app.probed_each_second(http_action(8080, "/")));
     node.create_services(&manifest);
     node.apply(&manifest.controller("Deployment", json!({"replicas": 20})));

@@ -5,21 +5,29 @@ use exitwatch_tests::harness::*;
 const EXITS: &str = "exitwatch_container_exits_total";
 const FINDINGS: &str = "exitwatch_findings_total";
 
-/// Waits for the finding's Event, checks it and its series, and returns the Event.
+/// Waits for the finding's Event, and checks its words.
 #[track_caller]
-pub fn found(node: &Namespace, pod: &Pod, reason: &str, container: &str, says: &[&str]) -> Event {
+pub fn expect_note(pod: &Pod, reason: &str, says: &[&str]) -> Event {
     let event = pod.wait_event(reason);
-    assert_eq!(event.container.as_deref(), Some(container), "{event:?}");
+    println!("{reason}: {}", event.note);
     for words in says.iter().chain(&["Fix: "]) {
         assert!(event.note.contains(words), "{words:?} is not in {event:?}");
     }
+    event
+}
+
+/// Also checks its container, and that it is the only one in its series.
+#[track_caller]
+pub fn found(node: &Namespace, pod: &Pod, reason: &str, container: &str, says: &[&str]) -> Event {
+    let event = expect_note(pod, reason, says);
+    assert_eq!(event.container.as_deref(), Some(container), "{event:?}");
     node.wait_metric(FINDINGS, &[("reason", reason), ("container", container)], 1);
     event
 }
 
 /// One exit of that container was counted, and it was this one.
 #[track_caller]
-fn counted(node: &Namespace, container: &str, role: &str, code: &str, cause: &str) {
+pub fn counted(node: &Namespace, container: &str, role: &str, code: &str, cause: &str) {
     let labels = [
         ("container", container),
         ("role", role),

@@ -46,7 +46,7 @@ fn exec_lets_the_program_finish_its_request_and_exit() {
             pods[1].wait_report("app", "signal");
             http::get(pods[1].address(8080), "/slow/500")
         });
-        expect_cured(&pods, "SigtermIgnored", "start it with exec");
+        expect_cured(&pods, "SigtermIgnored", r#"start "workload" with exec"#);
         assert!(matches!(request.join().unwrap(), Ok((200, _))));
     });
 }

@@ -105,11 +105,9 @@ fn a_call_to_a_sidecar_that_has_left_is_no_clients_loss() {
 fn the_accept_queue_of_gunicorn_is_exact() {
     let node = Lease::shared();
     let pod = node.start(web("web", gunicorn(1)));
-    let client = held(pod.address(8080), "/8", 6);
-    // By then a probe of the kubelet's waits in the queue too.
-    wait_until("a probe to time out", || {
-        let mut events = pod.all_events().into_iter();
-        events.any(|event| event.note.contains("deadline exceeded"))
+    let client = held(pod.address(8080), "/20", 6);
+    wait_until("probes to wait in the queue too", || {
+        pod.accept_queue("app", 8080) >= 6 + 2
     });
     pod.delete();
     let unanswered = client.finish().count(Outcome::Unanswered);

@@ -122,7 +122,8 @@ fn dashboard_queries(namespace: &str) -> Vec<String> {
 
 #[test]
 fn two_servers_alert_on_the_first_failure_and_every_shipped_query_has_data() {
-    let node = Lease::shared();
+    // On a crowded node a scrape can outlast its second, and so lose a series' first value.
+    let node = Lease::exclusive(json!({}));
     let servers = [
         Prometheus::start(19091, "1s", job_from_the_manual()),
         Prometheus::start(19092, "4s", job_that_reads_annotations()),
@@ -134,7 +135,7 @@ fn two_servers_alert_on_the_first_failure_and_every_shipped_query_has_data() {
         .with(proxy)
         .with(harmless)
         .with(side());
-    let manifest = manifest.service(8080).grace(10);
+    let manifest = manifest.service(8080).grace(15);
     node.create_services(&manifest);
     node.apply(&manifest.controller("Deployment", json!({})));
     let web = node.wait_pods("web", 1).remove(0);

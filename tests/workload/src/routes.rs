@@ -35,7 +35,11 @@ pub async fn answer(workload: Arc<Workload>, request: Request<Incoming>) -> Resu
     let (route, rest) = path.split_once('/').unwrap_or((path, ""));
     match route {
         "ready" => text(if is_ready(&workload).await { 200 } else { 503 }, ""),
-        "grpc.health.v1.Health" => grpc_health(is_ready(&workload).await),
+        "grpc.health.v1.Health" => {
+            // As a real server does. A message that followed its answer would look like a new call.
+            request.into_body().collect().await?;
+            grpc_health(is_ready(&workload).await)
+        }
         "do" => match rest.parse::<Script>() {
             Ok(script) => {
                 tokio::spawn(async move {

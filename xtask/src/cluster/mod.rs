@@ -23,6 +23,7 @@ use clap::Subcommand;
 
 pub use node::Node;
 pub use options::{Helm, Kubernetes, Options, ProxyMode, name};
+pub use state::failures;
 pub use tools::Tools;
 
 use crate::image;

@@ -64,3 +64,8 @@ pub fn log_tail(component: &str) -> String {
     let lines: Vec<_> = text.lines().collect();
     lines[lines.len().saturating_sub(20)..].join("\n")
 }
+
+/// Why each end-to-end test on the last node failed, as the harness noted it.
+pub fn failures() -> String {
+    fs::read_to_string(log("failures")).unwrap_or_default()
+}

@@ -60,36 +60,49 @@ impl Image {
 
     /// `name` is in full, as in `docker.io/library/exitwatch:dev`.
     pub fn write(self, name: &str, destination: &Path) -> Result<()> {
+        self.write_variants(&[(name.to_owned(), json!({}))], destination)
+    }
+
+    /// Writes one image for each name, with those fields added to its configuration.
+    pub fn write_variants(self, variants: &[(String, Value)], destination: &Path) -> Result<()> {
         let folder = destination.parent().context("an image needs a folder")?;
         fs::create_dir_all(folder)?;
         let mut archive = Builder::new(tempfile::NamedTempFile::new_in(folder)?);
 
         let layer = blob(&mut archive, "layer.v1.tar", &self.layer.into_inner()?)?;
-        let config = json!({
-            "architecture": if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" },
-            "os": "linux",
-            "config": self.config,
-            "rootfs": {"type": "layers", "diff_ids": [layer["digest"]]},
-        });
-        let config = blob(&mut archive, "config.v1+json", &text(&config))?;
-        let manifest = json!({
-            "schemaVersion": 2,
-            "mediaType": format!("{MEDIA}.manifest.v1+json"),
-            "config": config,
-            "layers": [layer],
-        });
-        let mut manifest = blob(&mut archive, "manifest.v1+json", &text(&manifest))?;
-        manifest["annotations"] = json!({
-            "io.containerd.image.name": name,
-            "org.opencontainers.image.ref.name": name.rsplit(':').next(),
-        });
-        let index = json!({"schemaVersion": 2, "manifests": [manifest]});
-        let docker =
-            json!([{"Config": path(&config), "RepoTags": [name], "Layers": [path(&layer)]}]);
+        let (mut manifests, mut docker) = (Vec::new(), Vec::new());
+        for (name, fields) in variants {
+            let mut config = self.config.clone();
+            for (key, value) in fields.as_object().into_iter().flatten() {
+                config[key] = value.clone();
+            }
+            let config = json!({
+                "architecture": if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" },
+                "os": "linux",
+                "config": config,
+                "rootfs": {"type": "layers", "diff_ids": [layer["digest"]]},
+            });
+            let config = blob(&mut archive, "config.v1+json", &text(&config))?;
+            let manifest = json!({
+                "schemaVersion": 2,
+                "mediaType": format!("{MEDIA}.manifest.v1+json"),
+                "config": config,
+                "layers": [layer],
+            });
+            let mut manifest = blob(&mut archive, "manifest.v1+json", &text(&manifest))?;
+            manifest["annotations"] = json!({
+                "io.containerd.image.name": name,
+                "org.opencontainers.image.ref.name": name.rsplit(':').next(),
+            });
+            manifests.push(manifest);
+            let (config, layer) = (path(&config), path(&layer));
+            docker.push(json!({"Config": config, "RepoTags": [name], "Layers": [layer]}));
+        }
+        let index = json!({"schemaVersion": 2, "manifests": manifests});
         for (file, content) in [
             ("oci-layout", json!({"imageLayoutVersion": "1.0.0"})),
             ("index.json", index),
-            ("manifest.json", docker),
+            ("manifest.json", docker.into()),
         ] {
             append(&mut archive, file, 0o644, &text(&content))?;
         }

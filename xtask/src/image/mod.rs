@@ -14,6 +14,7 @@ use serde_json::json;
 use crate::packages;
 use crate::shell::{CommandExt, cargo, target_dir};
 use archive::Image;
+pub use servers::programs;
 
 pub const PAUSE: &str = "docker.io/library/pause:test";
 /// The arguments with which `ctr` hands a tarball to the kubelet.

@@ -1,9 +1,9 @@
-//! `servers:test`: real servers, from Debian's packages.
+//! Real programs, from Debian's packages: the image `servers`, and the larger `programs`.
 
 use std::env::consts::ARCH;
 use std::fs;
 use std::os::unix::fs::symlink;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde_json::json;
@@ -11,10 +11,19 @@ use serde_json::json;
 use super::archive::Image;
 use crate::packages;
 
-/// The image's place in the cache. Raise the number with any change to what it holds.
-const ENTRY: &str = "servers-image-1";
+/// Names the images in the cache. Raise it with any change to what they hold.
+const EDITION: u32 = 2;
 
-const PACKAGES: [&str; 7] = [
+/// Each image has these tags, which differ only in their stop signal.
+const TAGS: [(&str, &str); 4] = [
+    ("test", "SIGTERM"),
+    ("sigint", "SIGINT"),
+    ("sigquit", "SIGQUIT"),
+    ("sigusr1", "SIGUSR1"),
+];
+
+const SERVERS: [&str; 9] = [
+    "bash",
     "coreutils",
     "dash",
     "gunicorn",
@@ -23,6 +32,15 @@ const PACKAGES: [&str; 7] = [
     "libnginx-mod-http-echo",
     "nginx",
     "nodejs",
+    "tini",
+];
+
+/// What only the slow tests run.
+const LARGE: [&str; 4] = [
+    "npm",
+    "openjdk-17-jdk-headless",
+    "postgresql",
+    "redis-server",
 ];
 
 /// Every node imports the image into memory, so it goes without what no server reads.
@@ -39,19 +57,30 @@ const FILES: [(&str, &str); 2] = [
     ("etc/group", "root:x:0:\nnogroup:x:65534:\n"),
 ];
 
-/// Makes `link` lead to the image, which is built once for all checkouts.
+/// Makes `link` lead to the image `servers`.
 pub fn link_at(link: &Path) -> Result<()> {
-    let cached = packages::cached(ENTRY, |root| build(&root.join("servers.tar")))?;
+    let image = cached("servers", &SERVERS)?;
     if link.symlink_metadata().is_ok() {
         fs::remove_file(link)?;
     }
-    Ok(symlink(cached.root.join("servers.tar"), link)?)
+    Ok(symlink(image, link)?)
 }
 
-fn build(destination: &Path) -> Result<()> {
+pub fn programs() -> Result<PathBuf> {
+    cached("programs", &[&SERVERS[..], &LARGE].concat())
+}
+
+/// An image is built once for all checkouts.
+fn cached(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    let build = |root: &Path| build(name, packages, &root.join("image.tar"));
+    let entry = packages::cached(&format!("{name}-image-{EDITION}"), build)?;
+    Ok(entry.root.join("image.tar"))
+}
+
+fn build(name: &str, packages: &[&str], destination: &Path) -> Result<()> {
     let tree = tempfile::tempdir()?;
     let root = tree.path();
-    packages::unpack_debian_root(&PACKAGES, root)?;
+    packages::unpack_debian_root(packages, root)?;
     let data = UNUSED_DATA.map(|name| format!("usr/share/{name}"));
     let libraries = UNUSED_LIBRARIES.map(|name| format!("usr/lib/{ARCH}-linux-gnu/{name}"));
     for folder in data.iter().chain(&libraries).map(|name| root.join(name)) {
@@ -63,7 +92,11 @@ fn build(destination: &Path) -> Result<()> {
         fs::write(root.join(path), text)?;
     }
     fs::create_dir_all(root.join("tmp"))?;
+    let variants = TAGS.map(|(tag, signal)| {
+        let name = format!("docker.io/library/{name}:{tag}");
+        (name, json!({"StopSignal": signal}))
+    });
     Image::new(json!({"Env": ["PATH=/usr/sbin:/usr/bin:/sbin:/bin"]}))
         .tree(root)?
-        .write("docker.io/library/servers:test", destination)
+        .write_variants(&variants, destination)
 }

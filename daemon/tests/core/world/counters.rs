@@ -15,6 +15,8 @@ pub struct Counters {
     pub is_registered: bool,
     pub is_counting: bool,
     pub port: PortTraffic,
+    /// A port within the pod, and the calls that it refused.
+    pub refused_calls: Option<(u16, u64)>,
     pub endpoints: OtherEndpoints,
     pub answers: Vec<Input>,
 }
@@ -41,10 +43,15 @@ impl Counters {
                 TrafficRequest::EndStop => (self.is_counting, self.port) = Default::default(),
                 TrafficRequest::Forget => self.restart(),
                 TrafficRequest::Read(moment) => {
-                    let ports = vec![PortTraffic {
+                    let mut ports = vec![PortTraffic {
                         port: 8080,
                         ..self.port.clone()
                     }];
+                    ports.extend(self.refused_calls.map(|(port, in_pod)| PortTraffic {
+                        port,
+                        in_pod,
+                        ..PortTraffic::default()
+                    }));
                     let traffic = (self.work && self.is_registered).then_some(PodTraffic { ports });
                     self.answers.push(Input::TrafficRead {
                         pod,

@@ -87,6 +87,10 @@ impl World {
         self.report(index, Change::Signalled(signal));
     }
 
+    pub fn process(&mut self, index: usize, event: ProcessEvent) {
+        self.report(index, Change::Process(Box::new(event)));
+    }
+
     pub fn exit(&mut self, index: usize, ending: Ending) {
         self.containers[index].latest().ended = Some((ending, self.now));
         self.report(index, Change::Exited(ending));
