@@ -26,6 +26,7 @@ impl World {
     /// Deletes the pod. One container exits at once, and all the others five seconds later.
     fn losing(mut self, first: usize, code: u8, refused: (u16, u64), clients: u64) -> Self {
         self.delete();
+        self.settle();
         self.signal(first, SIGTERM);
         self.exit(first, Ending::Code(code));
         self.clients_connect(clients * 100, 100);

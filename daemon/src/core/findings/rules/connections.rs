@@ -136,21 +136,18 @@ fn cure_for_cuts(
     server: &ContainerView,
     ended: Time,
 ) -> (String, Fix) {
-    let was_killed = server.end.is_some_and(|end| end.cause == Cause::Deadline);
     if cost.totals.cut > 0 && kept_alive_until(&cost.totals, cost.began, ended) {
         let (why, fix) = CLOSE_KEPT_ALIVE;
         return (why.into(), Fix::advice(fix));
     }
-    // An evicted pod's server can still be taught to drain, unless the kubelet left it no time.
-    let could_drain = !pod.pod.is_deleted() && cost.totals.cut > 0 && !was_killed;
+    if server.end.is_some_and(|end| end.cause == Cause::Deadline) {
+        let why = ", when it was killed at the deadline".into();
+        return (why, limit_the_drain());
+    }
+    // An evicted pod's server can still be taught to drain.
+    let could_drain = !pod.pod.is_deleted() && cost.totals.cut > 0;
     if let Some(cure) = cure_that_no_sleep_is(pod, Some(server)).filter(|_| !could_drain) {
         return cure;
-    }
-    if was_killed {
-        return (
-            ", when it was killed at the deadline".into(),
-            limit_the_drain(),
-        );
     }
     if cost.totals.cut > 0 {
         let fix = "on its stop signal, have it stop accepting connections, finish the requests that it has, and only then exit";
