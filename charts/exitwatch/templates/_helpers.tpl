@@ -24,12 +24,18 @@ helm.sh/chart: {{ printf "%s-%s" $.Chart.Name $.Chart.Version | replace "+" "_" 
 {{ merge (include "exitwatch.labels" . | fromYaml) (index . 1 | default dict) | toYaml }}
 {{- end }}
 
+{{/* Helm reads each number in a values file as a float, and would print 20240101 as 2.0240101e+07. */}}
+{{- define "exitwatch.tag" -}}
+{{- $tag := .Values.image.tag -}}
+{{- if kindIs "float64" $tag }}{{ toJson $tag }}{{ else if not (kindIs "invalid" $tag) }}{{ $tag }}{{ end -}}
+{{- end }}
+
 {{- define "exitwatch.image" -}}
 {{- $repository := required "image.repository is not set: build and push the image as docs/install.md shows, then pass --set image.repository=REGISTRY/exitwatch" .Values.image.repository -}}
 {{- if .Values.image.digest -}}
 {{ $repository }}@{{ .Values.image.digest }}
 {{- else -}}
-{{ $repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{ $repository }}:{{ include "exitwatch.tag" . | default .Chart.AppVersion }}
 {{- end -}}
 {{- end }}
 

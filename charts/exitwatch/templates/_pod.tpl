@@ -14,6 +14,22 @@ linkerd.io/inject: disabled
 vault.hashicorp.com/agent-inject: "false"
 {{- end }}
 
+{{/* Fargate and virtual nodes run no DaemonSet, and a pod that tolerates them stays Pending there. */}}
+{{- define "exitwatch.affinity" -}}
+{{- $realNodes := list
+  (dict "key" "eks.amazonaws.com/compute-type" "operator" "NotIn" "values" (list "fargate"))
+  (dict "key" "type" "operator" "NotIn" "values" (list "virtual-kubelet")) -}}
+{{- $affinity := .Values.affinity | default dict | deepCopy -}}
+{{- $nodes := $affinity.nodeAffinity | default dict -}}
+{{- $terms := list -}}
+{{- /* A node needs to match only one term, so each gets these. */ -}}
+{{- range $term := ($nodes.requiredDuringSchedulingIgnoredDuringExecution).nodeSelectorTerms | default (list dict) -}}
+{{- $terms = append $terms (set $term "matchExpressions" (concat ($term.matchExpressions | default list) $realNodes)) -}}
+{{- end -}}
+{{- $_ := set $nodes "requiredDuringSchedulingIgnoredDuringExecution" (dict "nodeSelectorTerms" $terms) -}}
+{{ set $affinity "nodeAffinity" $nodes | toJson }}
+{{- end }}
+
 {{- define "exitwatch.podSpec" -}}
 serviceAccountName: {{ include "exitwatch.fullname" . }}
 automountServiceAccountToken: true
@@ -22,11 +38,12 @@ hostNetwork: true
 dnsPolicy: ClusterFirstWithHostNet
 # A Service named exitwatch would otherwise set EXITWATCH_PORT to a URL.
 enableServiceLinks: false
-{{- range $key := list "priorityClassName" "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}
+{{- range $key := list "priorityClassName" "imagePullSecrets" "nodeSelector" "tolerations" }}
 {{- with get $.Values $key }}
 {{ dict $key . | toYaml }}
 {{- end }}
 {{- end }}
+affinity: {{ include "exitwatch.affinity" . }}
 volumes:
   - name: cgroup
     hostPath:

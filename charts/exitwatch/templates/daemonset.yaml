@@ -1,3 +1,6 @@
+{{- if eq (toString .Values.enabled) "false" -}}
+{{- fail "enabled=false leaves exitwatch out only as a subchart: give its entry in the parent's Chart.yaml `condition: exitwatch.enabled`" -}}
+{{- end -}}
 {{- $annotations := dict "checksum/catalog" (include "exitwatch.catalog" . | sha256sum) -}}
 {{- $annotations = merge $annotations (.Values.podAnnotations | default dict) (include "exitwatch.optOutAnnotations" . | fromYaml) -}}
 {{- if and .Values.scrapeAnnotations (not .Values.podMonitor.enabled) -}}

@@ -28,6 +28,13 @@ rules:
     resources: [pods/status]
     verbs: [patch]
   {{- end }}
+  {{- if .Capabilities.APIVersions.Has "security.openshift.io/v1" }}
+  # The one built-in constraint that allows hostPID together with added capabilities.
+  - apiGroups: [security.openshift.io]
+    resources: [securitycontextconstraints]
+    resourceNames: [privileged]
+    verbs: [use]
+  {{- end }}
   {{- $hold := include "exitwatch.hold" . }}
   {{- if ne $hold "off" }}
   {{- $form := ternary "mutating" "validating" (eq $hold "mutate") }}

@@ -3,4 +3,5 @@
 mod alerts;
 mod helm;
 mod manual;
+mod platforms;
 mod rendering;

@@ -135,6 +135,7 @@ fn bad_values_are_refused_by_name() {
         ("--set=mdoe=observe", "mdoe"),
         ("--set=triggers.exits=false", "exits"),
         ("--set=mode=Observe", "mode"),
+        ("--set=enabled=false", "condition: exitwatch.enabled"),
         ("--set=namespaces.exclude={Prod}", "exclude"),
         ("--set=hold=mutate", "use hold=auto or hold=deny"),
         ("--set=hold=deny --kube-version=1.29.4", "1.30 or later"),
