@@ -1,16 +1,31 @@
 //! Which cgroups are containers.
 
-use aya_ebpf::{bindings::BPF_ANY, macros::raw_tracepoint, programs::RawTracePointContext};
+use aya_ebpf::{
+    bindings::BPF_ANY,
+    macros::{map, raw_tracepoint},
+    maps::Array,
+    programs::RawTracePointContext,
+};
 
 use crate::{
     abi::{CgroupNames, Container, Kind, MAX_DEPTH},
-    kernel::{Cgroup, read, read_text, setting},
+    kernel::{Cgroup, Task, read, read_text, setting},
     maps::{CONTAINERS, Record, count_loss, header, send},
 };
 
 /// The ID of the cgroup that the daemon sees as the root. Nothing outside it is followed.
 #[unsafe(no_mangle)]
 static ROOT: u64 = 0;
+
+const OUTSIDERS_KEPT: u32 = 256;
+
+/// Cgroups that were found to be in no container, each marked with the `SCANS` of that time.
+#[map]
+static OUTSIDERS: Array<u64> = Array::with_max_entries(OUTSIDERS_KEPT, 0);
+
+/// It changes whenever a scan has found containers that the probes did not know.
+#[map]
+static SCANS: Array<u64> = Array::with_max_entries(1, 0);
 
 /// The ID of the container that `cgroup` is, or lies within.
 #[inline(always)]
@@ -23,6 +38,26 @@ pub fn container_of(mut cgroup: Cgroup) -> Option<u64> {
         cgroup = cgroup.parent()?;
     }
     None
+}
+
+/// The same for a cgroup whose ID is at hand. It spares the node's own processes the search.
+#[inline(always)]
+pub fn container_of_known(cgroup: Cgroup, id: u64) -> Option<u64> {
+    let mark = id ^ SCANS.get(0)? << 48;
+    // SAFETY: an array's values are never freed, and this one is a single word.
+    let outsider = unsafe { &mut *OUTSIDERS.get_ptr_mut(id as u32 % OUTSIDERS_KEPT)? };
+    (*outsider != mark).then_some(())?;
+    let container = container_of(cgroup);
+    if container.is_none() {
+        *outsider = mark;
+    }
+    container
+}
+
+#[inline(always)]
+pub fn container_of_task(task: Task) -> Option<u64> {
+    let cgroup = task.cgroup();
+    container_of_known(cgroup, cgroup.id())
 }
 
 /// Whether `cgroup` is under the root and in no container, whose own cgroups prove nothing.

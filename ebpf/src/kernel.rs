@@ -95,6 +95,20 @@ impl Task {
         threads != 0
     }
 
+    /// Whether this thread has begun its exit.
+    #[inline(always)]
+    pub fn is_exiting(self) -> bool {
+        const PF_EXITING: u32 = 4;
+        let flags: u32 = field!(self.0, task_flags);
+        flags & PF_EXITING != 0
+    }
+
+    /// How many times its ancestors had called exec when its process was forked.
+    #[inline(always)]
+    pub fn execs_before_fork(self) -> u32 {
+        field!(self.leader().0, task_parent_execs)
+    }
+
     /// Whether its process as a whole has been told to exit.
     #[inline(always)]
     pub fn is_group_exiting(self) -> bool {

@@ -8,14 +8,8 @@ use crate::{
     kernel::{Cgroup, Iteration, field},
     maps::{Record, header},
     rate_limit::send_within_limit,
+    tcp::{AF_INET, AF_INET6, CLOSE, IPPROTO_MPTCP, IPPROTO_TCP, LISTEN},
 };
-
-const AF_INET: u16 = 2;
-const AF_INET6: u16 = 10;
-const IPPROTO_TCP: u16 = 6;
-const IPPROTO_MPTCP: u16 = 262;
-const TCP_CLOSE: u8 = 7;
-const TCP_LISTEN: u8 = 10;
 
 #[raw_tracepoint(tracepoint = "inet_sock_set_state")]
 fn ew_socket(context: RawTracePointContext) -> i32 {
@@ -26,33 +20,25 @@ fn ew_socket(context: RawTracePointContext) -> i32 {
 /// If a container's listener has opened or closed, returns that container, and true if it opened.
 #[inline(always)]
 pub fn report(sock: u64, old: u8, new: u8) -> Option<(u64, bool)> {
-    let kind = match (old == TCP_LISTEN, new == TCP_LISTEN) {
+    let kind = match (old == LISTEN, new == LISTEN) {
         (false, true) => Kind::Listening,
         // An accepted connection begins as a copy of its listener, and leaves that state too.
-        (true, false) if new == TCP_CLOSE => Kind::Closed,
+        (true, false) if new == CLOSE => Kind::Closed,
         _ => return None,
     };
     let record = describe(kind, sock)?;
     send_within_limit(record.0.cgroup, &record);
-    Some((record.0.cgroup, new == TCP_LISTEN))
+    Some((record.0.cgroup, new == LISTEN))
 }
 
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "iter/task_file")]
 extern "C" fn ew_listeners(iteration: Iteration) -> i32 {
-    let file = iteration.argument(2);
-    let socket: u64 = field!(file, file_private);
-    if file == 0 || socket == 0 {
+    let Some(sock) = tcp_socket_of(iteration.argument(2)) else {
         return 0;
-    }
-    // Other kinds of file keep other things there, which do not point back in this way.
-    let owner: u64 = field!(socket, socket_file);
-    if owner != file {
-        return 0;
-    }
-    let sock: u64 = field!(socket, socket_sock);
+    };
     let state: u8 = field!(sock, sock_state);
-    if state == TCP_LISTEN
+    if state == LISTEN
         && let Some(record) = describe(Kind::Listening, sock)
     {
         iteration.write(&record);
@@ -60,9 +46,29 @@ extern "C" fn ew_listeners(iteration: Iteration) -> i32 {
     0
 }
 
+/// The socket behind an open file, if it is a TCP or MPTCP one.
+#[inline(always)]
+pub fn tcp_socket_of(file: u64) -> Option<u64> {
+    (file != 0).then_some(())?;
+    let socket: u64 = field!(file, file_private);
+    (socket != 0).then_some(())?;
+    // Other kinds of file keep other things there, which do not point back in this way.
+    let owner: u64 = field!(socket, socket_file);
+    (owner == file).then_some(())?;
+    let sock: u64 = field!(socket, socket_sock);
+    let is_internet = matches!(field!(sock, sock_family), AF_INET | AF_INET6);
+    (is_internet && speaks_tcp(sock)).then_some(sock)
+}
+
+#[inline(always)]
+fn speaks_tcp(sock: u64) -> bool {
+    let protocol: u16 = field!(sock, sock_protocol);
+    protocol == IPPROTO_TCP.into() || protocol == IPPROTO_MPTCP
+}
+
 #[inline(always)]
 fn describe(kind: Kind, sock: u64) -> Option<Record<Socket>> {
-    matches!(field!(sock, sock_protocol), IPPROTO_TCP | IPPROTO_MPTCP).then_some(())?;
+    speaks_tcp(sock).then_some(())?;
     let loopback = match field!(sock, sock_family) {
         AF_INET => is_loopback(field!(sock, sock_address)),
         AF_INET6 => {

@@ -11,12 +11,18 @@
 #[path = "../../daemon/src/kernel/abi.rs"]
 mod abi;
 mod cgroups;
+mod family;
 mod kernel;
 mod listeners;
 mod maps;
+#[path = "../../daemon/src/kernel/process_abi.rs"]
+mod process_abi;
 mod processes;
 mod rate_limit;
 mod signals;
+mod table;
+mod tcp;
+mod traced;
 mod traffic;
 #[path = "../../daemon/src/kernel/traffic_abi.rs"]
 mod traffic_abi;

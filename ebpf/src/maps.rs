@@ -9,13 +9,17 @@ use aya_ebpf::{
     maps::{Array, HashMap, RingBuf},
 };
 
-use crate::abi::{Container, Header, Kind, MAX_CONTAINERS, Main};
+use crate::abi::{Container, Header, Kind, MAIN_HINTS_SIZE, MAX_CONTAINERS, Main};
 
 #[map]
 pub static CONTAINERS: HashMap<u64, Container> = HashMap::with_max_entries(MAX_CONTAINERS, 0);
 
 #[map]
 pub static MAINS: HashMap<u32, Main> = HashMap::with_max_entries(MAX_CONTAINERS, 0);
+
+/// Spares nearly every other process the search of `MAINS`. See [`crate::abi::main_hints`].
+#[map]
+pub static MAIN_HINTS: Array<u64> = Array::with_max_entries(MAIN_HINTS_SIZE, 0);
 
 /// The loader sets the size.
 #[map]
@@ -90,13 +94,22 @@ pub fn count(counter: &mut u64) {
     unsafe { increment(counter) };
 }
 
-/// An atomic add, which `core` lacks for this target.
-///
 /// # Safety
 ///
 /// `counter` must point into a map value.
 #[inline(always)]
 pub unsafe fn increment(counter: *mut u64) {
     // SAFETY: the caller vouches for the pointer.
-    unsafe { asm!("lock *(u64 *)({} + 0) += {}", in(reg) counter, in(reg) 1_u64) };
+    unsafe { add(counter, 1) };
+}
+
+/// An atomic add, which `core` lacks for this target.
+///
+/// # Safety
+///
+/// `counter` must point into a map value.
+#[inline(always)]
+pub unsafe fn add(counter: *mut u64, amount: i64) {
+    // SAFETY: the caller vouches for the pointer.
+    unsafe { asm!("lock *(u64 *)({} + 0) += {}", in(reg) counter, in(reg) amount) };
 }

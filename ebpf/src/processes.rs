@@ -12,19 +12,39 @@ use aya_ebpf::{
 };
 
 use crate::{
-    abi::{ExitStatus, Kind, Main, Process, RateLimit},
+    abi::{ExitStatus, Kind, Main, Process, RateLimit, main_hints},
     cgroups::container_of,
     kernel::{Iteration, Task, field, offset, read},
-    maps::{CONTAINERS, DAEMON, MAINS, Record, count_loss, header, send},
+    maps::{CONTAINERS, DAEMON, MAIN_HINTS, MAINS, Record, add, count_loss, header, send},
     traffic::socket::network_of,
 };
 
 /// The container whose main process `task` belongs to.
 #[inline(always)]
 pub fn container_of_main(task: Task, process_id: u32) -> Option<u64> {
+    may_be_main(process_id)?;
+    Some(main_entry(task, process_id)?.cgroup)
+}
+
+#[inline(always)]
+fn may_be_main(process_id: u32) -> Option<()> {
+    let (started, adopted) = main_hints(process_id);
+    (MAIN_HINTS.get(started)? | MAIN_HINTS.get(adopted)? != 0).then_some(())
+}
+
+#[inline(always)]
+fn change_hint(process_id: u32, amount: i64) {
+    if let Some(hint) = MAIN_HINTS.get_ptr_mut(main_hints(process_id).0) {
+        // SAFETY: it is a map value.
+        unsafe { add(hint, amount) };
+    }
+}
+
+#[inline(always)]
+fn main_entry(task: Task, process_id: u32) -> Option<Main> {
     // SAFETY: the map is preallocated, so the value stays readable even if it is removed.
     let main = unsafe { *MAINS.get(process_id)? };
-    (main.started == task.started()).then_some(main.cgroup)
+    (main.started == task.started()).then_some(main)
 }
 
 #[inline(always)]
@@ -88,8 +108,18 @@ fn executed(task: Task) -> Option<()> {
     (container.main_began_before, container.was_started) = (0, 1);
     // The daemon takes a start to mean that it sees every listener from now on.
     container.rate_limit = RateLimit::default();
-    match MAINS.insert(task.process_id(), Main { cgroup, started }, BPF_ANY.into()) {
-        Ok(()) => send(&Record(header(Kind::Started, cgroup), network_of(task))),
+    container.family.runtime_execs = task.execs_before_fork();
+    let (id, is_counted) = (task.process_id(), 1);
+    let main = Main {
+        cgroup,
+        started,
+        is_counted,
+    };
+    match MAINS.insert(id, main, BPF_ANY.into()) {
+        Ok(()) => {
+            change_hint(id, 1);
+            send(&Record(header(Kind::Started, cgroup), network_of(task)));
+        }
         Err(_) => count_loss(),
     }
     Some(())
@@ -111,11 +141,15 @@ fn ew_exit_fentry(_: FEntryContext) -> i32 {
 #[inline(always)]
 fn exited() -> Option<()> {
     let process_id = (bpf_get_current_pid_tgid() >> 32) as u32;
+    may_be_main(process_id)?;
     let task = Task::current();
-    let cgroup = container_of_main(task, process_id)?;
+    let Main {
+        cgroup, is_counted, ..
+    } = main_entry(task, process_id)?;
     (!task.is_alive()).then_some(())?;
     // Two last threads can both get here. The one that removes the entry reports.
     MAINS.remove(process_id).ok()?;
+    change_hint(process_id, -(is_counted as i64));
 
     let status: u32 = if task.is_group_exiting() {
         field!(task.signal(), signal_exit_code)
@@ -135,6 +169,8 @@ fn exited() -> Option<()> {
         // SAFETY: the map is preallocated, and only the thread that removed the entry gets here.
         let container = unsafe { &mut *container };
         container.main_began_before = 0;
+        container.family.exited_main = process_id;
+        container.family.runtime_execs = task.execs_before_fork();
         (container.exited_at, container.exit_status) = (record.0.at, status);
     }
     send(&record);

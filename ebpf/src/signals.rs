@@ -7,51 +7,93 @@ use aya_ebpf::{
 use crate::{
     abi::{Kind, Signal},
     cgroups::container_of,
+    family,
     kernel::{Task, field},
     maps::{Record, header, send_if_room},
+    process_abi::FAMILY_STEP,
     processes::container_of_main,
     rate_limit::send_within_limit,
     traffic::pods,
 };
 
+pub const SIGKILL: u8 = 9;
+const SEND_SIG_NOINFO: u64 = 0;
+const SEND_SIG_PRIV: u64 = 1;
+const TRACE_SIGNAL_DELIVERED: u32 = 0;
 const TRACE_SIGNAL_IGNORED: u32 = 1;
+
+/// The arguments of `signal_generate`.
+#[derive(Clone, Copy)]
+pub struct Generated {
+    pub number: u8,
+    pub target: Task,
+    info: u64,
+    result: u32,
+}
+
+impl Generated {
+    #[inline(always)]
+    pub fn of(context: &RawTracePointContext) -> Self {
+        Self {
+            number: context.arg(0),
+            info: context.arg(1),
+            target: Task(context.arg(2)),
+            result: context.arg(4),
+        }
+    }
+
+    /// Timers, terminals and the like raise signals in whichever task happens to be running.
+    #[inline(always)]
+    pub fn is_from_current_task(self) -> bool {
+        const SI_USER: i32 = 0;
+        const SI_QUEUE: i32 = -1;
+        const SI_TKILL: i32 = -6;
+        match self.info {
+            SEND_SIG_NOINFO => true,
+            SEND_SIG_PRIV => false,
+            info => matches!(field!(info, siginfo_code), SI_USER | SI_QUEUE | SI_TKILL),
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_from_kernel(self) -> bool {
+        self.info == SEND_SIG_PRIV
+    }
+
+    #[inline(always)]
+    pub fn was_delivered(self) -> bool {
+        self.result == TRACE_SIGNAL_DELIVERED
+    }
+
+    /// The kernel also drops signals to a process that is already on its way out.
+    #[inline(always)]
+    pub fn came_too_late(self) -> bool {
+        self.result == TRACE_SIGNAL_IGNORED && self.target.is_group_exiting()
+    }
+}
 
 #[raw_tracepoint(tracepoint = "signal_generate")]
 fn ew_signal(context: RawTracePointContext) -> i32 {
-    let target = Task(context.arg(2));
-    generated(context.arg(0), context.arg(1), target, context.arg(4));
+    let signal = Generated::of(&context);
+    generated(signal);
+    // CHLD, job control and URG ask nobody to stop.
+    if !matches!(signal.number, 17..=23) {
+        family::continue_with(FAMILY_STEP, &context);
+    }
     0
 }
 
-/// Timers, terminals and the like raise signals in whichever task happens to be running.
 #[inline(always)]
-fn was_sent_by_current_task(info: u64) -> bool {
-    const SEND_SIG_NOINFO: u64 = 0;
-    const SEND_SIG_PRIV: u64 = 1;
-    const SI_USER: i32 = 0;
-    const SI_QUEUE: i32 = -1;
-    const SI_TKILL: i32 = -6;
-    match info {
-        SEND_SIG_NOINFO => true,
-        SEND_SIG_PRIV => false,
-        _ => matches!(field!(info, siginfo_code), SI_USER | SI_QUEUE | SI_TKILL),
-    }
-}
-
-#[inline(always)]
-fn generated(number: u8, info: u64, target: Task, result: u32) -> Option<()> {
+fn generated(signal: Generated) -> Option<()> {
+    let Generated { number, target, .. } = signal;
     let cgroup = container_of_main(target, target.process_id())?;
-    was_sent_by_current_task(info).then_some(())?;
+    signal.is_from_current_task().then_some(())?;
     let sender = container_of(Task::current().cgroup());
-    let ignored = result == TRACE_SIGNAL_IGNORED;
-    // The kernel also drops signals to a process that is already on its way out.
-    if sender == Some(cgroup) || ignored && target.is_group_exiting() {
-        return None;
-    }
+    (sender != Some(cgroup) && !signal.came_too_late()).then_some(())?;
     let signal = Signal {
         sender: bpf_get_current_comm().ok()?,
         number,
-        ignored,
+        ignored: signal.result == TRACE_SIGNAL_IGNORED,
         from_container: sender.is_some(),
         padding: [0; _],
     };

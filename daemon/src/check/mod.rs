@@ -40,13 +40,10 @@ pub async fn run(args: Args) -> Result<ExitCode, Error> {
 }
 
 fn node(settings: &Settings) -> Vec<Line> {
-    let line = |found: kernel::Diagnosis| match found.outcome {
-        Ok(what) => Line::ok(found.subject, what),
-        // Exits and withdrawals go on without them.
-        Err(problem) if found.subject == "connections" => {
-            Line::warn(found.subject, problem.what, problem.fix)
-        }
-        Err(problem) => Line::fail(found.subject, problem.what, problem.fix),
+    let line = |found: kernel::Diagnosis| match (found.is_optional(), found.outcome) {
+        (_, Ok(what)) => Line::ok(found.subject, what),
+        (true, Err(problem)) => Line::warn(found.subject, problem.what, problem.fix),
+        (false, Err(problem)) => Line::fail(found.subject, problem.what, problem.fix),
     };
     kernel::diagnose(&settings.kernel())
         .into_iter()

@@ -129,6 +129,41 @@ pub struct Container {
     /// Not 0 if the probes saw that exec, and so cannot miss the exit.
     pub was_started: u64,
     pub rate_limit: RateLimit,
+    pub family: Family,
+}
+
+/// What the probes keep in order to report a container's other processes. In a set of signals,
+/// signal N is bit N - 1.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Family {
+    /// When its main process last had a stop signal, or 0.
+    pub asked_at: u64,
+    /// The stop signals that its main process has had.
+    pub asked_with: u64,
+    /// Those, and the ones that its other processes have had.
+    pub stop_signals: u64,
+    /// The ID that its main process had, once that has exited.
+    pub exited_main: u32,
+    /// How many execs lay behind the runtime when it forked the main process; 0 if unknown.
+    pub runtime_execs: u32,
+    pub calls: Allowance,
+    pub oom_kills: Allowance,
+    /// How many records of each sort were sent.
+    pub signals: u8,
+    pub killed_listening: u8,
+    pub killed_connected: u8,
+    pub killed_handling: u8,
+    /// Not 0 once the daemon has been told so.
+    pub signals_are_omitted: u32,
+}
+
+/// How many records were sent in the latest period.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Allowance {
+    pub period: u32,
+    pub used: u32,
 }
 
 /// Counts the records that a container causes at will.
@@ -148,6 +183,18 @@ pub struct Main {
     pub cgroup: u64,
     /// Tells the process from a later one with its ID.
     pub started: u64,
+    /// 1 if the probes saw it start, and so counted it in `MAIN_HINTS`; else 0.
+    pub is_counted: u64,
+}
+
+pub const MAIN_HINTS_SIZE: u32 = 8192;
+
+/// The two places in `MAIN_HINTS` that are both 0 only if this is no main process. The probes count
+/// in the first. The daemon cannot add atomically, so it marks the second, for good.
+#[inline(always)]
+pub fn main_hints(process_id: u32) -> (u32, u32) {
+    let first = process_id.wrapping_mul(2) % MAIN_HINTS_SIZE;
+    (first, first + 1)
 }
 
 macro_rules! layout {
@@ -177,6 +224,7 @@ layout! {
     task_start_time = "task_struct.start_time",
     task_exit_code = "task_struct.exit_code",
     task_parent = "task_struct.real_parent",
+    task_parent_execs = "task_struct.parent_exec_id",
     task_leader = "task_struct.group_leader",
     task_signal = "task_struct.signal",
     task_css_set = "task_struct.cgroups",

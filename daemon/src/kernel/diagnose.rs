@@ -4,7 +4,7 @@ use super::{
     cgroup::{Tree, Version},
     config::Config,
     ebpf::{self, ExitHook, load},
-    error::{Error, TRAFFIC_FIX},
+    error::{Error, PROCESSES_FIX, TRAFFIC_FIX},
     pidfd,
 };
 use crate::model::Source;
@@ -14,6 +14,50 @@ pub struct Diagnosis {
     pub subject: &'static str,
     /// What was found.
     pub outcome: Result<String, Problem>,
+}
+
+impl Diagnosis {
+    /// Whether exits are seen, and pods withdrawn, just as well without it.
+    pub fn is_optional(&self) -> bool {
+        [CONNECTIONS, CHILDREN]
+            .iter()
+            .any(|extra| extra.subject == self.subject)
+    }
+}
+
+/// Something that the probes see beside exits.
+struct Extra {
+    subject: &'static str,
+    works: &'static str,
+    fails: &'static str,
+    fix: &'static str,
+}
+
+const CONNECTIONS: Extra = Extra {
+    subject: "connections",
+    works: "those that a stopping pod loses are counted",
+    fails: "those that a stopping pod loses are not counted",
+    fix: TRAFFIC_FIX,
+};
+
+const CHILDREN: Extra = Extra {
+    subject: "children",
+    works: "the processes under each main one are followed",
+    fails: "the processes under each main one are not followed",
+    fix: PROCESSES_FIX,
+};
+
+impl Extra {
+    fn describe(&self, attached: Result<(), Error>) -> Diagnosis {
+        let problem = |error| Problem {
+            what: format!("{}: {error}", self.fails),
+            fix: self.fix.into(),
+        };
+        Diagnosis {
+            subject: self.subject,
+            outcome: attached.map(|()| self.works.into()).map_err(problem),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,16 +81,17 @@ pub fn diagnose(config: &Config) -> Vec<Diagnosis> {
             line("processes", processes),
         ]);
     }
-    let mut connections = None;
+    let mut extras = Vec::new();
     if config.allows(Source::Ebpf) {
         let probes = ebpf::dry_run(config).map(|attached| {
-            connections = Some(describe_traffic(attached.traffic));
+            extras.push(CONNECTIONS.describe(attached.traffic));
+            extras.push(CHILDREN.describe(attached.processes));
             describe_hook(attached.hook)
         });
         lines.push(line("probes", probes));
     }
     let falls_back = lines.iter().any(|line| line.outcome.is_err());
-    lines.extend(connections);
+    lines.extend(extras);
     if config.allows(Source::Pidfd) && (falls_back || !config.allows(Source::Ebpf)) {
         let works = Tree::find(&config.cgroup_root).and_then(|_| pidfd::dry_run());
         let works = works.map(|()| "sees exits, but no exit codes, signals or listeners".into());
@@ -88,18 +133,6 @@ fn cgroups(config: &Config) -> Result<String, Error> {
     Ok(format!(
         "{version} at {root}; pod containers running: {running}"
     ))
-}
-
-fn describe_traffic(attached: Result<(), Error>) -> Diagnosis {
-    let outcome = match attached {
-        Ok(()) => Ok("those that a stopping pod loses are counted".into()),
-        Err(error) => Err(Problem {
-            what: format!("those that a stopping pod loses are not counted: {error}"),
-            fix: TRAFFIC_FIX.into(),
-        }),
-    };
-    let subject = "connections";
-    Diagnosis { subject, outcome }
 }
 
 fn describe_hook(hook: ExitHook) -> String {

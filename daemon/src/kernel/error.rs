@@ -11,6 +11,10 @@ use crate::error_chain::with_causes;
 pub const TRAFFIC_FIX: &str = "use Linux 5.17 or later, and report a bug if this is one; until \
      then exits and withdrawals work as usual, and lost connections are unmeasured";
 
+/// The same for the probes that follow a container's other processes.
+pub const PROCESSES_FIX: &str = "use Linux 5.17 or later, and report a bug if this is one; until \
+     then exits and withdrawals work as usual, and findings know only of main processes";
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot read {}: {cause}", path.display())]

@@ -9,6 +9,7 @@ mod ebpf;
 mod error;
 mod lock;
 mod pidfd;
+mod process_abi;
 mod readable;
 mod scans;
 #[cfg(test)]
@@ -103,6 +104,15 @@ impl Node {
             Watcher::Ebpf(watcher) => watcher.rescan(),
             Watcher::Pidfd(watcher) => watcher.rescan(),
             Watcher::Status => {}
+        }
+    }
+
+    /// Has [`Self::next`] report [`Change::Process`](crate::model::Change::Process) from now on,
+    /// whenever nothing else is waiting. Returns whether this node can: only eBPF sees processes.
+    pub fn report_processes(&mut self) -> bool {
+        match &mut self.0 {
+            Watcher::Ebpf(watcher) => watcher.report_processes(),
+            Watcher::Pidfd(_) | Watcher::Status => false,
         }
     }
 

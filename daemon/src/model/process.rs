@@ -12,7 +12,7 @@ pub struct Process {
     pub handles: SignalSet,
     /// The TCP ports on which it holds a listener, as far as the node looked.
     pub listens_on: Vec<u16>,
-    /// The local ports of the established TCP connections that it holds, likewise.
+    /// The local port of each accepted, established TCP connection that it holds, likewise.
     pub connected_on: Vec<u16>,
 }
 
@@ -41,6 +41,8 @@ pub enum ProcessEvent {
         /// The sender's command name.
         sender: String,
     },
+    /// Some of those signals go unreported from here on, so any process may have had one.
+    SignalsOmitted,
     /// A process was killed because the main one had exited. It may come after that exit.
     KilledWithMain(Process),
     /// The OOM killer took a process other than the main one.

@@ -57,7 +57,8 @@ impl Daemon {
         let askers = Askers::new(prober, consul, patient.clone(), metrics.clone());
         let listener = listen(SocketAddr::new(args.listen_address, args.port), background)?;
 
-        let node = Node::open(&args.settings.kernel());
+        let mut node = Node::open(&args.settings.kernel());
+        node.report_processes();
         metrics.set_source(node.source(), node.exit_hook(), node.map_entries());
         tracing::info!(version = env!("CARGO_PKG_VERSION"), node = node_name, mode = ?config.mode, source = %node.source(), "started");
 

@@ -40,9 +40,10 @@ struct Actor {
     sockets: HashMap<String, OwnedFd>,
     sandbox: Option<Child>,
     peer: crate::peer::Peer,
+    parent: crate::parent::Parent,
 }
 
-fn again(first: &str) -> Command {
+pub fn again(first: &str) -> Command {
     let mut command = Command::new("/proc/thread-self/exe");
     command.env(VARIABLE, first);
     command
@@ -63,6 +64,9 @@ impl Actor {
             println!("{}", self.obey(&words));
             line.clear();
             if io::stdin().read_line(&mut line).unwrap() == 0 {
+                if self.parent.outlives_input {
+                    thread::sleep(Duration::MAX);
+                }
                 process::exit(0);
             }
         }
@@ -120,6 +124,22 @@ impl Actor {
                 unsafe { libc::alarm(1) };
             }
             ["name", name] => std::fs::write("/proc/self/comm", name).unwrap(),
+            ["name-bytes", ref bytes @ ..] => {
+                let name = Vec::from_iter(bytes.iter().map(|byte| number(byte) as u8));
+                std::fs::write("/proc/self/comm", name).unwrap();
+            }
+            ["in-thread", name, ref command @ ..] => {
+                let named = thread::Builder::new().name(name.into());
+                return thread::scope(|scope| {
+                    let thread = named.spawn_scoped(scope, || self.obey(command));
+                    thread.unwrap().join().unwrap()
+                });
+            }
+            ["open-files", count] => {
+                for _ in 0..number(count) {
+                    std::mem::forget(std::fs::File::open("/dev/null").unwrap());
+                }
+            }
             ["join", cgroup] => std::fs::write(format!("{cgroup}/cgroup.procs"), "0").unwrap(),
             ["fill-memory"] => drop(std::hint::black_box(vec![1_u8; 256 << 20])),
             ["unshare-mounts"] => {
@@ -144,7 +164,12 @@ impl Actor {
                     std::net::TcpListener::bind("127.0.0.1:7").unwrap();
                 }
             }
-            _ => return self.peer.obey(words),
+            _ => {
+                return self
+                    .parent
+                    .obey(words)
+                    .unwrap_or_else(|| self.peer.obey(words));
+            }
         }
         "ok".into()
     }

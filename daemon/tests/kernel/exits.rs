@@ -1,7 +1,5 @@
 //! Only the end of a container's main process is an exit.
 
-use std::fs;
-
 use exitwatch::{
     clock,
     model::{Change, Ending, NodeInput, Source},
@@ -215,16 +213,7 @@ fn the_oom_killer_is_told_from_any_other_sigkill() {
     let world = World::new();
     let mut watch = world.watch(Source::Ebpf);
     let (cgroup, mut main) = world.container();
-    // On a hybrid node, the memory controller has a tree of its own.
-    let v1 = hierarchy(&["memory"], "memory.limit_in_bytes").map(|tree| World::under(&tree));
-    if let Some(v1) = &v1 {
-        fs::write(v1.root.join("memory.limit_in_bytes"), "16M").unwrap();
-        fs::write(v1.root.join("memory.swappiness"), "0").unwrap();
-        main.move_to(&v1.root);
-    } else {
-        fs::write(world.root.join("memory.max"), "16M").expect("needs the memory controller");
-        let _ = fs::write(world.root.join("memory.swap.max"), "0");
-    }
+    let _limit = world.limit_memory("16M", &mut main);
     main.end("fill-memory");
     watch.assert_exits(&cgroup, Ending::Oom);
 }

@@ -56,7 +56,11 @@ fn a_sound_node_has_no_problem_and_names_its_hook() {
     let config = world.config(Source::Ebpf);
     assert_eq!(problems(&config), []);
     let mut lines = diagnose(&config);
-    assert_eq!(lines.pop().unwrap().subject, "connections");
+    for subject in ["children", "connections"] {
+        let line = lines.pop().unwrap();
+        assert_eq!((line.subject, line.is_optional()), (subject, true));
+    }
+    assert!(!lines.iter().any(|line| line.is_optional()));
     let probes = lines.pop().unwrap().outcome.unwrap();
     // Every kernel that these tests run on can see an exit early, in one way or the other.
     assert!(probes.contains("exit before"), "{probes}");

@@ -67,6 +67,21 @@ impl World {
         Cgroup { id, path }
     }
 
+    /// Limits `process` and its future children, for as long as the result is kept.
+    pub fn limit_memory(&self, limit: &str, process: &mut Process) -> Option<Self> {
+        // On a hybrid node, the memory controller has a tree of its own.
+        let v1 = hierarchy(&["memory"], "memory.limit_in_bytes").map(|tree| Self::under(&tree));
+        if let Some(v1) = &v1 {
+            fs::write(v1.root.join("memory.limit_in_bytes"), limit).unwrap();
+            fs::write(v1.root.join("memory.swappiness"), "0").unwrap();
+            process.move_to(&v1.root);
+        } else {
+            fs::write(self.root.join("memory.max"), limit).expect("needs the memory controller");
+            let _ = fs::write(self.root.join("memory.swap.max"), "0");
+        }
+        v1
+    }
+
     /// A container whose main process waits for commands.
     pub fn container(&self) -> (Cgroup, Process) {
         let cgroup = self.cgroup();
@@ -122,6 +137,17 @@ impl Cgroup {
         // SAFETY: the closure makes one system call.
         unsafe { command.pre_exec(move || join_namespace(&mounts)) };
         // A thread of its own, since joining a PID namespace affects all its later children.
+        let thread = std::thread::spawn(move || {
+            join_namespace(&processes).unwrap();
+            Process::ready(command)
+        });
+        thread.join().unwrap()
+    }
+
+    /// Starts a main process in the PID namespace of `sandbox`, as `shareProcessNamespace` does.
+    pub fn start_sharing(&self, sandbox: &Process) -> Process {
+        let processes = File::open(format!("/proc/{}/ns/pid", sandbox.id())).unwrap();
+        let command = self.command("ready", libc::CLONE_NEWNS | libc::CLONE_NEWNET);
         let thread = std::thread::spawn(move || {
             join_namespace(&processes).unwrap();
             Process::ready(command)

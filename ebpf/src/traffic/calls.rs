@@ -8,9 +8,9 @@ use super::{
 };
 use crate::{
     cgroups::container_of,
+    family::lineage::{family_of, is_exec},
     kernel::Task,
     maps::count,
-    processes::container_of_main,
     traffic_abi::{ClosedPorts, MAX_CLOSED_PORTS, MAX_PODS, PodId},
 };
 
@@ -52,7 +52,7 @@ pub fn failed(sock: Sock) -> Option<()> {
     let caller = sock.container()?;
     let pod = pod_of(caller)?;
     stop_began(pod)?;
-    (!is_exec(Task::current(), caller)).then_some(())?;
+    (!caller_is_exec(caller)).then_some(())?;
     let port = u32::from(sock.peer_port());
     let ports = &mut closed_ports(pod)?.ports;
     let closed = ports.iter_mut().find(|known| known.port == port)?;
@@ -62,20 +62,10 @@ pub fn failed(sock: Sock) -> Option<()> {
     Some(())
 }
 
-/// Whether the runtime put `task` into `container` beside the main process, as it does an exec
-/// probe or hook. A local refusal nearly always comes while its caller is still the current task.
+/// A local refusal nearly always comes while its caller is still the current task.
 #[inline(always)]
-fn is_exec(mut task: Task, container: u64) -> bool {
-    let cgroup = task.cgroup();
-    if container_of(cgroup) != Some(container) {
-        return false;
-    }
-    for _ in 0..8 {
-        if task.parent().cgroup() != cgroup {
-            break;
-        }
-        task = task.parent();
-    }
-    container_of_main(task, task.process_id()).is_none()
-        && container_of(task.parent().cgroup()).is_none()
+fn caller_is_exec(container: u64) -> bool {
+    let task = Task::current();
+    container_of(task.cgroup()) == Some(container)
+        && family_of(container).is_some_and(|family| is_exec(task, family))
 }

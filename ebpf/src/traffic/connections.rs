@@ -5,33 +5,36 @@ use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use super::{
     calls, crossed, own,
     pods::{counts, host_route, pod_of, pod_route, stop_began, watched_network, watched_port},
-    socket::{Sock, jiffy_nanos, nanos_since, net_field},
-    traced::Traced,
+    socket::{Sock, jiffy_nanos, nanos_since, net_field, net_offset},
 };
 use crate::{
-    kernel::{Task, field, offset},
+    family::callers,
+    kernel::{Task, offset},
     listeners,
     maps::{count, now},
+    tcp::{CLOSE, CLOSE_WAIT, ESTABLISHED, FIN_WAIT1, FIN_WAIT2, SYN_RECV, SYN_SENT},
+    traced::Traced,
     traffic_abi::{Counts, MESH_PORTS, Route},
 };
-
-const ESTABLISHED: u8 = 1;
-const SYN_SENT: u8 = 2;
-const SYN_RECV: u8 = 3;
-const FIN_WAIT1: u8 = 4;
-const FIN_WAIT2: u8 = 5;
-const CLOSE: u8 = 7;
-const CLOSE_WAIT: u8 = 8;
 
 /// Takes the place of `ew_socket`: a second program would double the cost of every change.
 #[btf_tracepoint(function = "inet_sock_set_state")]
 fn ew_connection(context: BtfTracePointContext) -> i32 {
     let (traced, old, new): (_, u8, u8) = (Traced(context.arg(0)), context.arg(1), context.arg(2));
     let sock = Sock(traced.address());
-    // The port that can be loaded directly is cleared before a close is traced.
-    let may_be_inbound = || new == CLOSE || watched_port(traced.load(offset!(sock_port))).is_some();
+    let may_be_inbound = || {
+        // The port that can be loaded directly is cleared before a close is traced.
+        if new != CLOSE {
+            return watched_port(traced.load(offset!(sock_port))).is_some();
+        }
+        let network = traced.follow(net_offset!(sock_network));
+        watched_network(network.load(net_offset!(network_cookie))).is_some()
+    };
     match (old, new) {
-        (CLOSE, SYN_SENT) => own::connecting(sock, traced),
+        (CLOSE, SYN_SENT) => {
+            own::connecting(sock, traced);
+            callers::connecting(sock, traced);
+        }
         (SYN_SENT, _) => {
             own::connected(sock, new == ESTABLISHED);
             if new == CLOSE && sock.is_tcp() {
@@ -40,7 +43,7 @@ fn ew_connection(context: BtfTracePointContext) -> i32 {
         }
         (SYN_RECV, ESTABLISHED) if may_be_inbound() => _ = arrived(sock),
         (ESTABLISHED | CLOSE_WAIT, _) if may_be_inbound() => _ = ended(sock, old, new),
-        (FIN_WAIT1 | FIN_WAIT2, CLOSE) => _ = wound_up(sock),
+        (FIN_WAIT1 | FIN_WAIT2, CLOSE) if may_be_inbound() => _ = wound_up(sock),
         _ => {
             if let Some((container, is_open)) = listeners::report(sock.0, old, new) {
                 calls::listener_changed(container, sock.port(), is_open);
@@ -101,7 +104,6 @@ fn arrived(sock: Sock) -> Option<()> {
 #[inline(always)]
 fn ended(sock: Sock, old: u8, new: u8) -> Option<()> {
     const SHUTDOWN_MASK: u8 = 3;
-    const PF_EXITING: u32 = 4;
     let inbound = Inbound::of(sock)?;
     (!own::ended(sock, new != CLOSE_WAIT)).then_some(())?;
     let began = stop_began(inbound.route.pod)?;
@@ -128,8 +130,7 @@ fn ended(sock: Sock, old: u8, new: u8) -> Option<()> {
     // `close` sets this first. A reset or a timeout sets it after the change of state.
     let shutdown: u8 = net_field!(sock.0, sock_shutdown);
     if new == FIN_WAIT1 || new == CLOSE && shutdown == SHUTDOWN_MASK {
-        let flags: u32 = field!(Task::current().0, task_flags);
-        let is_dying = flags & PF_EXITING != 0;
+        let is_dying = Task::current().is_exiting();
         let is_cut = exchange.is_cut(is_dying);
         if is_cut {
             count(&mut endings.cut);

@@ -4,10 +4,8 @@
 
 use aya_ebpf::{macros::map, maps::Array};
 
-use super::{
-    socket::{Sock, nanos_since, net_field},
-    table::{Table, add, take},
-};
+use super::socket::{Sock, nanos_since, net_field};
+use crate::table::{Table, add, take};
 
 const ROWS: u32 = 256;
 /// Only a busy connection counts, since an idle client answers a FIN with data too: its farewell

@@ -8,5 +8,3 @@ mod own;
 pub mod pods;
 mod refusals;
 pub mod socket;
-mod table;
-mod traced;

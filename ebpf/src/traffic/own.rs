@@ -12,13 +12,13 @@ use aya_ebpf::{
 use super::{
     pods::{host_route, pod_of, watched_port},
     socket::{Sock, jiffy_nanos, net_field, net_offset},
-    table::{Table, add, take},
-    traced::Traced,
 };
 use crate::{
     cgroups::container_of,
     kernel::{Task, read},
     maps::DAEMON,
+    table::{Table, add, take},
+    traced::Traced,
 };
 
 const ROWS: u32 = 256;

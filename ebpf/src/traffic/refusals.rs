@@ -5,12 +5,13 @@ use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use super::{
     own,
     pods::{counts, host_route, pod_route, stop_began, watched_network, watched_port},
-    socket::{CONSTANTS, IPPROTO_TCP, is_local4, is_local6, net_field, net_offset},
-    traced::Traced,
+    socket::{CONSTANTS, is_local4, is_local6, net_field, net_offset},
 };
 use crate::{
     kernel::{read, setting},
     maps::{count, now},
+    tcp::IPPROTO_TCP,
+    traced::Traced,
 };
 
 #[btf_tracepoint(function = "kfree_skb")]

@@ -5,6 +5,7 @@ use aya_ebpf::helpers::generated::bpf_jiffies64;
 use crate::{
     cgroups::container_of,
     kernel::{Cgroup, Task, field, setting},
+    tcp::{AF_INET, IPPROTO_TCP},
     traffic_abi::{Constants, NetworkLayout},
     waiting::Exchange,
 };
@@ -33,8 +34,6 @@ macro_rules! net_field {
 }
 
 pub(crate) use {net_field, net_offset};
-
-pub const IPPROTO_TCP: u8 = 6;
 
 #[inline(always)]
 pub fn jiffy_nanos() -> u64 {
@@ -113,7 +112,6 @@ impl Sock {
 
     #[inline(always)]
     pub fn is_local(self) -> bool {
-        const AF_INET: u16 = 2;
         let family: u16 = field!(self.0, sock_family);
         if family != AF_INET {
             let peer: [u64; 2] = net_field!(self.0, sock_peer6);

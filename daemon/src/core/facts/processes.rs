@@ -68,6 +68,7 @@ impl Processes {
             ProcessEvent::Signalled { .. } if self.signals.len() >= SIGNALS_KEPT => {
                 self.has_more_signals = true;
             }
+            ProcessEvent::SignalsOmitted => self.has_more_signals = true,
             ProcessEvent::Signalled { id, signal, sender } => {
                 let number = signal;
                 let passed = PassedSignal { at, number, sender };

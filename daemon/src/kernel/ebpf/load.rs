@@ -10,7 +10,7 @@ use rustix::thread::{CapabilitySet, capabilities};
 use tracing::{info, warn};
 
 use super::{btf::Btf, network};
-use crate::kernel::{abi, cgroup::Tree, error::Error, traffic_abi};
+use crate::kernel::{abi, cgroup::Tree, error::Error, process_abi::ProcessLayout, traffic_abi};
 
 /// Built from `ebpf/` by `cargo xtask ebpf`.
 static OBJECT: &[u8] = aya::include_bytes_aligned!("probes.o");
@@ -18,6 +18,7 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("probes.o");
 pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 pub const PROCESSES: &str = "ew_processes";
 pub const LISTENERS: &str = "ew_listeners";
+pub const CALLERS: &str = "ew_callers";
 /// Creation comes last, so that every later event of a container seen created is seen too.
 const TRACEPOINTS: [(&str, &str); 4] = [
     ("ew_exec", "sched_process_exec"),
@@ -34,6 +35,8 @@ unsafe impl Pod for abi::Layout {}
 unsafe impl Pod for abi::Container {}
 // SAFETY: as above.
 unsafe impl Pod for abi::Main {}
+// SAFETY: as above.
+unsafe impl Pod for ProcessLayout {}
 // SAFETY: as above.
 unsafe impl Pod for traffic_abi::NetworkLayout {}
 // SAFETY: as above.
@@ -91,6 +94,8 @@ pub struct Kernel {
     has_early_tracepoint: bool,
     /// Only the counting of connections depends on this.
     network: Result<(traffic_abi::NetworkLayout, traffic_abi::Constants), Error>,
+    /// Only the reports of processes depend on this.
+    processes: Result<ProcessLayout, Error>,
 }
 
 impl Kernel {
@@ -107,6 +112,9 @@ impl Kernel {
         Ok(Self {
             layout,
             network: network::read(&btf),
+            processes: ProcessLayout::resolve(|path| {
+                btf.offset(path).ok_or(Error::KernelLacks(path))
+            }),
             // The tracepoint gained `group_dead` in the release that moved it.
             has_early_tracepoint: btf.tracepoint_arguments("sched_process_exit") >= Some(2),
         })
@@ -135,6 +143,8 @@ pub struct Attached {
     pub hook: ExitHook,
     /// An error if the probes that count connections are left out.
     pub traffic: Result<(), Error>,
+    /// An error if processes cannot be reported. Their probes are loaded only on demand.
+    pub processes: Result<(), Error>,
 }
 
 /// Attaches every probe, with the first of `hooks` that works. Dropping the result detaches them.
@@ -150,6 +160,9 @@ pub fn attach(tree: &Tree, ring_kib: u32, hooks: &[ExitHook]) -> Result<(Ebpf, A
         loader
             .override_global("NETWORK_LAYOUT", layout, true)
             .override_global("CONSTANTS", constants, true);
+    }
+    if let Ok(layout) = &kernel.processes {
+        loader.override_global("PROCESS_LAYOUT", layout, true);
     }
     let mut ebpf = loader
         .btf(None)
@@ -172,7 +185,18 @@ pub fn attach(tree: &Tree, ring_kib: u32, hooks: &[ExitHook]) -> Result<(Ebpf, A
     for (name, tracepoint) in TRACEPOINTS {
         attach_tracepoint(&mut ebpf, name, tracepoint)?;
     }
-    Ok((ebpf, Attached { hook, traffic }))
+    let load_callers = |iter: &mut Iter| iter.load("task_file", &btf);
+    let processes = kernel
+        .processes
+        .and_then(|_| with_program(&mut ebpf, CALLERS, load_callers));
+    Ok((
+        ebpf,
+        Attached {
+            hook,
+            traffic,
+            processes,
+        },
+    ))
 }
 
 /// Attaches both or neither. `ew_connection` does the work of `ew_socket` too.
@@ -224,7 +248,7 @@ fn attach_exit(
     Err(failure)
 }
 
-fn attach_tracepoint(ebpf: &mut Ebpf, name: &str, tracepoint: &str) -> Result<(), Error> {
+pub fn attach_tracepoint(ebpf: &mut Ebpf, name: &str, tracepoint: &str) -> Result<(), Error> {
     with_program(ebpf, name, |probe: &mut RawTracePoint| {
         probe.load()?;
         probe.attach(tracepoint).map(drop)

@@ -8,7 +8,7 @@ use aya::{
 };
 
 use crate::kernel::{
-    abi::{Container, MAX_CONTAINERS, Main},
+    abi::{Container, MAX_CONTAINERS, Main, main_hints},
     error::Error,
     lock::lock,
 };
@@ -23,6 +23,8 @@ const MAX_WALK: usize = 4 * MAX_CONTAINERS as usize;
 pub struct Maps {
     containers: Mutex<HashMap<MapData, u64, Container>>,
     mains: Mutex<HashMap<MapData, u32, Main>>,
+    main_hints: Mutex<Array<MapData, u64>>,
+    scans: Mutex<Array<MapData, u64>>,
     lost: Array<MapData, u64>,
 }
 
@@ -43,6 +45,8 @@ impl Maps {
         Ok(Self {
             containers: Mutex::new(take(ebpf, "CONTAINERS")?),
             mains: Mutex::new(take(ebpf, "MAINS")?),
+            main_hints: Mutex::new(take(ebpf, "MAIN_HINTS")?),
+            scans: Mutex::new(take(ebpf, "SCANS")?),
             lost: take(ebpf, "LOST")?,
         })
     }
@@ -79,6 +83,10 @@ impl Maps {
     /// Does nothing if the probes follow it already, or the map is full.
     pub fn follow(&self, cgroup: u64) {
         let _ = lock(&self.containers).insert(cgroup, Container::default(), BPF_NOEXIST);
+        // The probes may have noted that it is no container. An array's first value is always there.
+        let mut scans = lock(&self.scans);
+        let next = scans.get(&0, 0).unwrap_or(0).wrapping_add(1);
+        let _ = scans.set(0, next, 0);
     }
 
     pub fn forget(&self, cgroup: u64) {
@@ -88,7 +96,9 @@ impl Maps {
 
     /// False if the map is full.
     pub fn adopt(&self, process: u32, main: Main) -> bool {
-        lock(&self.mains).insert(process, main, BPF_ANY).is_ok()
+        let (_, hint) = main_hints(process);
+        lock(&self.main_hints).set(hint, 1, 0).is_ok()
+            && lock(&self.mains).insert(process, main, BPF_ANY).is_ok()
     }
 
     pub fn forget_main(&self, process: u32) {

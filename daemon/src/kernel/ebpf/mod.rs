@@ -5,6 +5,8 @@ mod btf;
 pub mod load;
 mod maps;
 mod network;
+mod process_record;
+mod processes;
 mod record;
 mod scan;
 mod sockets;
@@ -12,7 +14,7 @@ mod table;
 mod throttled;
 mod traffic;
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, atomic::Ordering};
 
 use aya::maps::{MapData, RingBuf};
 use tokio::io::unix::AsyncFd;
@@ -20,6 +22,7 @@ use tokio::io::unix::AsyncFd;
 use self::{
     load::Attached,
     maps::Maps,
+    processes::Processes,
     record::{Event, Record},
     scan::{Scan, Scanner},
     table::Table,
@@ -29,7 +32,7 @@ pub use self::{load::ExitHook, traffic::Traffic};
 use super::{
     cgroup::{Tree, Version},
     config::Config,
-    error::{Error, TRAFFIC_FIX},
+    error::{Error, PROCESSES_FIX, TRAFFIC_FIX},
     lock::lock,
     scans::{Scans, Step},
 };
@@ -41,12 +44,14 @@ use crate::{
 pub struct Watcher {
     ring: AsyncFd<RingBuf<MapData>>,
     maps: Arc<Maps>,
+    scanner: Arc<Scanner>,
     scans: Scans<Scan>,
     table: Table,
     throttled: Throttled,
     hook: ExitHook,
     /// `None` if its probes are not attached.
     pub traffic: Option<Traffic>,
+    processes: Processes,
     /// How many lost records have been reported.
     lost: u64,
 }
@@ -59,18 +64,36 @@ fn attach(config: &Config, hooks: &[ExitHook]) -> Result<(Scanner, Attached), Er
     let (mut ebpf, attached) = load::attach(&tree, config.ring_buffer_kib, hooks)?;
     let maps = Arc::new(Maps::take(&mut ebpf)?);
     let ebpf = Mutex::new(ebpf);
-    Ok((Scanner { tree, maps, ebpf }, attached))
+    let owes_calls = false.into();
+    Ok((
+        Scanner {
+            tree,
+            maps,
+            ebpf,
+            owes_calls,
+        },
+        attached,
+    ))
 }
 
 /// Attaches the probes, runs one scan through them, and detaches them.
 pub fn dry_run(config: &Config) -> Result<Attached, Error> {
-    let (scanner, attached) = attach(config, ExitHook::LADDER)?;
+    let (scanner, mut attached) = attach(config, ExitHook::LADDER)?;
+    let switch_on = |()| processes::switch_on(&mut lock(&scanner.ebpf));
+    attached.processes = attached.processes.and_then(switch_on);
     scanner.scan().map(|_| attached)
 }
 
 impl Watcher {
     pub fn open(config: &Config, hooks: &[ExitHook]) -> Result<Self, Error> {
-        let (scanner, Attached { hook, traffic }) = attach(config, hooks)?;
+        let (
+            scanner,
+            Attached {
+                hook,
+                traffic,
+                processes,
+            },
+        ) = attach(config, hooks)?;
         let traffic = traffic.and_then(|()| Traffic::open(&mut lock(&scanner.ebpf)));
         let traffic = traffic.inspect_err(|error| {
             let (cause, fix) = (error.to_string(), TRAFFIC_FIX);
@@ -81,14 +104,18 @@ impl Watcher {
             tracing::warn!(cause, fix, "containers already running cannot be followed");
         }
         let ring = maps::take(&mut lock(&scanner.ebpf), "RECORDS")?;
+        let processes = Processes::new(processes, &mut lock(&scanner.ebpf));
+        let scanner = Arc::new(scanner);
         Ok(Self {
             ring: super::readable::register(ring)?,
             maps: scanner.maps.clone(),
+            scanner: scanner.clone(),
             scans: Scans::new(move || scanner.scan()),
             table: Table::default(),
             throttled: Throttled::default(),
             hook,
             traffic: traffic.ok(),
+            processes,
             lost: 0,
         })
     }
@@ -103,6 +130,23 @@ impl Watcher {
 
     pub fn rescan(&mut self) {
         self.scans.request();
+    }
+
+    pub fn report_processes(&mut self) -> bool {
+        match self.processes.open(&self.scanner.ebpf) {
+            Some(Ok(())) => {
+                // Calls are read with the offsets of the probes that count connections.
+                let sees_calls = self.traffic.is_some();
+                self.scanner.owes_calls.store(sees_calls, Ordering::Relaxed);
+                self.scans.request();
+            }
+            Some(Err(error)) => {
+                let (cause, fix) = (error.to_string(), PROCESSES_FIX);
+                tracing::warn!(cause, fix, "the processes of containers cannot be followed");
+            }
+            None => {}
+        }
+        self.processes.is_open()
     }
 
     pub async fn next(&mut self) -> Result<NodeInput, Error> {
@@ -130,6 +174,15 @@ impl Watcher {
                         }
                     }
                 }
+                ready = self.processes.ready() => {
+                    ready?;
+                    // The runtime may not have heard yet of a record that should go first.
+                    if let Some(record) = read(self.ring.get_mut())? {
+                        self.take_record(record);
+                    } else if let Some(report) = self.processes.next_report(&self.table) {
+                        return Ok(report);
+                    }
+                }
             }
         }
     }
@@ -140,6 +193,12 @@ impl Watcher {
         match record.event {
             Event::Created(None) => self.maps.forget(record.cgroup),
             Event::Throttled => self.throttled.insert(record.cgroup),
+            Event::Exited(_) => {
+                if let Some((at, asked)) = self.processes.take_asked(record.cgroup) {
+                    self.table.report_now(at, record.cgroup, asked);
+                }
+            }
+            Event::Removed => self.processes.name_waiting(&self.table),
             _ => {}
         }
         if let Some(traffic) = &mut self.traffic {
@@ -171,7 +230,9 @@ impl Watcher {
                     self.throttled.insert(cgroup);
                 }
                 let networks = std::mem::take(&mut found.networks);
+                self.processes.name_waiting(&self.table);
                 self.table.scan_finished(began, found);
+                self.processes.names_are_known();
                 if let Some(traffic) = &mut self.traffic {
                     traffic.scanned(self.table.containers(), &networks);
                 }

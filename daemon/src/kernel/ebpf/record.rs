@@ -1,5 +1,7 @@
 //! Decodes what the probes write.
 
+use std::borrow::Cow;
+
 use zerocopy::TryFromBytes;
 
 use crate::{
@@ -51,9 +53,8 @@ pub enum Event {
 }
 
 /// The text before the first NUL.
-fn text(bytes: &[u8]) -> &str {
-    let text = bytes.split(|&byte| byte == 0).next().unwrap_or_default();
-    str::from_utf8(text).unwrap_or_default()
+pub fn text(bytes: &[u8]) -> Cow<'_, str> {
+    String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default())
 }
 
 pub fn decode<T: TryFromBytes>(bytes: &[u8]) -> Option<T> {
@@ -67,7 +68,7 @@ impl Record {
             Kind::Lost => Event::Lost,
             Kind::Created => {
                 let names: abi::CgroupNames = decode(body)?;
-                Event::Created(Name::parse(text(&names.parent), text(&names.own)))
+                Event::Created(Name::parse(&text(&names.parent), &text(&names.own)))
             }
             Kind::Removed => Event::Removed,
             Kind::Started => Event::Started,

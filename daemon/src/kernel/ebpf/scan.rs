@@ -3,14 +3,17 @@
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
     io::{BufRead, BufReader, Read},
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use aya::{Ebpf, programs::Iter};
 
 use super::{
     adoption::Processes,
-    load::{LISTENERS, PROCESSES, with_program},
+    load::{CALLERS, LISTENERS, PROCESSES, with_program},
     maps::{Maps, was_throttled_since},
     record::{Event, Record, decode, parse_ending},
     sockets::MAX_SOCKETS,
@@ -30,6 +33,8 @@ pub struct Scanner {
     pub tree: Tree,
     pub maps: Arc<Maps>,
     pub ebpf: Mutex<Ebpf>,
+    /// The next scan is to have the probes report the calls that are already open.
+    pub owes_calls: AtomicBool,
 }
 
 #[derive(Debug, Default)]
@@ -124,12 +129,25 @@ impl Scanner {
         }
         scan.networks = processes.networks();
         scan.running.extend(processes.running);
+        // Last, since a caller is told from a probe by its main process. It writes no row.
+        if self.owes_calls.swap(false, Ordering::Relaxed)
+            && let Err(error) = self.iterate::<1>(CALLERS, |_| None)
+        {
+            tracing::warn!(
+                cause = error.to_string(),
+                "calls that are already open are not seen"
+            );
+        }
         Ok(scan)
     }
 
     fn adopt(&self, process: abi::Process) -> bool {
-        let (cgroup, started) = (process.cgroup, process.started);
-        self.maps.adopt(process.id, abi::Main { cgroup, started })
+        let main = abi::Main {
+            cgroup: process.cgroup,
+            started: process.started,
+            is_counted: 0,
+        };
+        self.maps.adopt(process.id, main)
     }
 
     fn processes(&self) -> Result<Processes, Error> {

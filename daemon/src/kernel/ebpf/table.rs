@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use super::{record::Event, scan::Scan, sockets::Sockets};
 use crate::{
     kernel::cgroup::Name,
-    model::{Change, Inventory, NodeInput, PodUid, Present, Time},
+    model::{Change, Inventory, NodeInput, PodUid, Present, ProcessEvent, Time},
 };
 
 /// How many signals are kept for a container whose name is yet to be learnt.
@@ -90,6 +90,17 @@ impl Table {
         self.containers.iter().filter_map(|(&cgroup, container)| {
             Some((cgroup, &container.name.as_ref()?.pod, container.exited))
         })
+    }
+
+    pub fn name(&self, cgroup: u64) -> Option<&Name> {
+        self.containers.get(&cgroup)?.name.as_ref()
+    }
+
+    pub fn report_now(&mut self, at: Time, cgroup: u64, event: ProcessEvent) {
+        if let Some(name) = self.name(cgroup) {
+            let report = name.report(at, Change::Process(event.into()));
+            self.reports.push_back(report);
+        }
     }
 
     pub fn record(&mut self, at: Time, cgroup: u64, event: Event) {

@@ -21,7 +21,7 @@ use super::error::Error;
 use crate::{
     clock,
     core::Input,
-    model::{NodeInput, Time},
+    model::{Change, NodeInput, ProcessEvent, Time},
 };
 
 const REPORTS_PER_ROUND: u32 = 64;
@@ -157,6 +157,18 @@ impl Scheduler {
         kernel: &impl Reports,
     ) -> Option<Input> {
         self.busy = true;
+        if let Some(NodeInput::Container {
+            change: Change::Process(event),
+            ..
+        }) = &report
+            && !matches!(**event, ProcessEvent::Asked { .. })
+        {
+            // It comes only when the kernel has nothing else, and no withdrawal depends on it.
+            // `Asked` differs, since an exit can be right behind it.
+            self.turn = Turn::Timer;
+            self.held.kernel_read_up_to(self.driver_ran_after);
+            return report.map(Input::Node);
+        }
         self.turn = match taken + 1 {
             taken if taken < REPORTS_PER_ROUND && report.is_some() => Turn::Kernel { taken },
             _ => Turn::Timer,

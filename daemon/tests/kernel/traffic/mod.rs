@@ -3,5 +3,5 @@
 mod callers;
 mod cuts;
 mod networks;
-mod scene;
+pub mod scene;
 mod stops;

@@ -34,3 +34,9 @@ pub fn take(table: &Table, rows: u32, word: u64) -> bool {
     let found = row(table, rows, word).and_then(|row| row.iter_mut().find(|held| **held == word));
     found.map(|held| *held = 0).is_some()
 }
+
+#[inline(always)]
+pub fn holds(table: &Table, rows: u32, word: u64) -> bool {
+    row(table, rows, word)
+        .is_some_and(|&mut [a, b, c, d]| a == word || b == word || c == word || d == word)
+}

@@ -1,0 +1,169 @@
+//! Reports of the processes in containers. They have their own ring buffer, so that they neither
+//! take room from an exit nor stand in front of one.
+
+use std::{collections::VecDeque, future::pending, sync::Mutex};
+
+use aya::{
+    Ebpf,
+    maps::{Array, MapData, MapError, ProgramArray, RingBuf},
+    programs::RawTracePoint,
+};
+use tokio::io::unix::AsyncFd;
+
+use super::{
+    load::{attach_tracepoint, with_program},
+    maps::take,
+    process_record::parse,
+    table::Table,
+};
+use crate::{
+    clock,
+    kernel::{
+        cgroup::Name,
+        error::Error,
+        lock::lock,
+        process_abi::{DESCRIBE_STEP, FAMILY_STEP},
+        readable,
+    },
+    model::{Change, NodeInput, ProcessEvent, Time},
+};
+
+/// More than the ring buffer can hold.
+const MAX_WAITING: usize = 4096;
+
+type Ring = AsyncFd<RingBuf<MapData>>;
+
+pub struct Processes {
+    /// The ring buffer, or why the probes cannot be switched on, until that is tried.
+    untried: Option<Result<Ring, Error>>,
+    ring: Option<Ring>,
+    /// Records wait in the ring buffer until the first scan has named the containers.
+    has_names: bool,
+    waiting: VecDeque<Waiting>,
+}
+
+struct Waiting {
+    at: Time,
+    cgroup: u64,
+    /// Kept here if the container may be forgotten before this is reported.
+    name: Option<Name>,
+    event: ProcessEvent,
+}
+
+/// Has the probes write these records. After an error they write none.
+pub fn switch_on(ebpf: &mut Ebpf) -> Result<(), Error> {
+    let failed = |error: MapError| Error::bpf("switch on the reports of processes", &error);
+    let mut load = |name| {
+        with_program(ebpf, name, |probe: &mut RawTracePoint| {
+            probe.load()?;
+            Ok(probe.fd()?.try_clone()?)
+        })
+    };
+    let (describe, family) = (load("ew_describe")?, load("ew_family")?);
+    attach_tracepoint(ebpf, "ew_oom", "mark_victim")?;
+    let mut reporting: Array<MapData, u32> = take(ebpf, "REPORTING")?;
+    // It stays in `ebpf`, since the kernel empties such a map once no process has it open.
+    let name = "STEPS".to_owned();
+    let steps = ebpf.map_mut(&name).ok_or(MapError::InvalidName { name });
+    let mut steps = steps.and_then(ProgramArray::try_from).map_err(failed)?;
+    steps.set(DESCRIBE_STEP, &describe, 0).map_err(failed)?;
+    steps.set(FAMILY_STEP, &family, 0).map_err(failed)?;
+    reporting.set(0, 1, 0).map_err(failed)
+}
+
+impl Processes {
+    pub fn new(is_possible: Result<(), Error>, ebpf: &mut Ebpf) -> Self {
+        let ring = is_possible.and_then(|()| readable::register(take(ebpf, "PROCESS_RECORDS")?));
+        Self {
+            untried: Some(ring),
+            ring: None,
+            has_names: false,
+            waiting: VecDeque::new(),
+        }
+    }
+
+    /// `None` if it has been tried before.
+    pub fn open(&mut self, ebpf: &Mutex<Ebpf>) -> Option<Result<(), Error>> {
+        Some(self.untried.take()?.and_then(|ring| {
+            switch_on(&mut lock(ebpf))?;
+            self.ring = Some(ring);
+            Ok(())
+        }))
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.ring.is_some()
+    }
+
+    pub fn names_are_known(&mut self) {
+        self.has_names = true;
+    }
+
+    /// Waits until a record has been read. Cancel-safe.
+    pub async fn ready(&mut self) -> Result<(), Error> {
+        let Some(ring) = self.ring.as_mut().filter(|_| self.has_names) else {
+            return pending().await;
+        };
+        while self.waiting.is_empty() {
+            let mut ready = ring.readable_mut().await.map_err(Error::Wait)?;
+            match read(ready.get_inner_mut()) {
+                Some(record) => self.waiting.extend(record),
+                None => ready.clear_ready(),
+            }
+        }
+        Ok(())
+    }
+
+    /// `table` must have had every earlier record, so that it knows the container.
+    pub fn next_report(&mut self, table: &Table) -> Option<NodeInput> {
+        let record = self.waiting.pop_front()?;
+        let name = record.name.as_ref().or_else(|| table.name(record.cgroup))?;
+        Some(name.report(record.at, Change::Process(record.event.into())))
+    }
+
+    /// Takes out the container's latest `Asked`, which alone goes ahead of its exit: it tells the
+    /// reader that more may follow.
+    pub fn take_asked(&mut self, cgroup: u64) -> Option<(Time, ProcessEvent)> {
+        self.read_all();
+        let is_asked = |record: &Waiting| {
+            record.cgroup == cgroup && matches!(record.event, ProcessEvent::Asked { .. })
+        };
+        let latest = self
+            .waiting
+            .remove(self.waiting.iter().rposition(is_asked)?)?;
+        self.waiting.retain(|record| !is_asked(record));
+        Some((latest.at, latest.event))
+    }
+
+    /// `table` is about to forget containers, whose records may be waiting.
+    pub fn name_waiting(&mut self, table: &Table) {
+        self.read_all();
+        for record in self
+            .waiting
+            .iter_mut()
+            .filter(|record| record.name.is_none())
+        {
+            record.name = table.name(record.cgroup).cloned();
+        }
+    }
+
+    fn read_all(&mut self) {
+        while let Some(ring) = self.ring.as_mut().filter(|_| self.has_names)
+            && self.waiting.len() < MAX_WAITING
+            && let Some(record) = read(ring.get_mut())
+        {
+            self.waiting.extend(record);
+        }
+    }
+}
+
+/// `None` if the ring buffer is empty.
+fn read(ring: &mut RingBuf<MapData>) -> Option<Option<Waiting>> {
+    let record = parse(&ring.next()?);
+    Some(record.map(|(header, event)| Waiting {
+        at: clock::from_monotonic(header.at),
+        cgroup: header.cgroup,
+        name: None,
+        event,
+    }))
+}
