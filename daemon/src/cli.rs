@@ -1,21 +1,19 @@
 //! The command line.
 
-use std::{
-    error::Error,
-    io::{self, Write},
-    process::ExitCode,
-};
+use std::{error::Error, process::ExitCode};
 
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
-use crate::{check, explain, run};
+#[cfg(target_os = "linux")]
+use crate::{check, run};
+use crate::{explain, report, suggest, terminal};
 
 const EXAMPLES: &str = "\
 Examples:
-  exitwatch explain -n shop web-7d9c6b5f4-x2x7q   How that pod stopped, even if it is gone
-  exitwatch explain deployment/web                The latest shutdowns of a workload
-  exitwatch check                                 What works on this node, and how to fix the rest
+  exitwatch report -A                 Which workloads lose requests when their pods stop
+  exitwatch explain deployment/web    How its latest pods stopped, and why that went wrong
+  exitwatch suggest deployment/web    The patch that fixes it
 
 Every flag can also be set by the EXITWATCH_* variable that its help names.";
 
@@ -34,12 +32,18 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run the daemon on this node
-    Run(run::Args),
-    /// Show what works on this node and cluster, and how to fix what does not
-    Check(check::Args),
+    /// List the workloads that lose connections when their pods stop, worst first
+    Report(report::Args),
     /// Draw how a pod stopped, with each fault and its fix
     Explain(explain::Args),
+    /// Print the patch that fixes how a workload's pods stop
+    Suggest(suggest::Args),
+    /// Run the daemon on this node
+    #[cfg(target_os = "linux")]
+    Run(run::Args),
+    /// Show what works on this node and cluster, and how to fix what does not
+    #[cfg(target_os = "linux")]
+    Check(check::Args),
     /// Print a shell's completion script
     #[command(after_help = COMPLETION_EXAMPLES)]
     Completions { shell: Shell },
@@ -47,10 +51,15 @@ enum Command {
 
 /// Runs the command that the process was given.
 pub fn main() -> ExitCode {
-    execute(Cli::parse().command).unwrap_or_else(|error| {
-        // With standard error closed there is nobody to tell.
-        let _ = writeln!(io::stderr(), "error: {error}");
-        ExitCode::FAILURE
+    let command = Cli::parse().command;
+    let on_error = match command {
+        // For these, 1 is an answer.
+        Command::Report(_) | Command::Suggest(_) => ExitCode::from(2),
+        _ => ExitCode::FAILURE,
+    };
+    execute(command).unwrap_or_else(|error| {
+        terminal::tell(&format!("error: {error}"));
+        on_error
     })
 }
 
@@ -60,14 +69,18 @@ fn execute(command: Command) -> Result<ExitCode, Box<dyn Error>> {
         .build()?;
     let result = runtime.block_on(async {
         match command {
+            Command::Report(args) => return report::run(args).await,
+            Command::Suggest(args) => return suggest::run(args).await,
+            #[cfg(target_os = "linux")]
             Command::Run(args) => run::run(args).await?,
+            #[cfg(target_os = "linux")]
             Command::Check(args) => return Ok(check::run(args).await?),
             Command::Explain(args) => return Ok(explain::run(args).await?),
             Command::Completions { shell } => {
                 // clap_complete panics if it cannot write.
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "exitwatch", &mut script);
-                io::stdout().write_all(&script)?;
+                terminal::print(&String::from_utf8(script)?)?;
             }
         }
         Ok(ExitCode::SUCCESS)

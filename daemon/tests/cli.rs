@@ -54,6 +54,8 @@ fn each_mistake_is_named_with_its_fix() {
             "explain web --kubeconfig /no/such",
             &["/no/such", "--kubeconfig"],
         ),
+        ("report --since yesterday", &["'yesterday'", "such as 30m"]),
+        ("suggest deploy/web", &["cannot load a kubeconfig"]),
         ("explain web", &["cannot load a kubeconfig", "/no/such"]),
         (
             "run --node-name a",
@@ -85,5 +87,70 @@ fn the_version_and_completions_are_printed() {
     for shell in ["bash", "zsh", "fish"] {
         let (code, script) = exitwatch(&["completions", shell], &[]);
         assert!(code == Some(0) && script.contains("node-name"), "{shell}");
+    }
+}
+
+#[test]
+fn a_file_with_no_timeline_is_an_error_that_says_what_was_expected() {
+    for (command, code) in [
+        ("explain web", 1),
+        ("report", 2),
+        ("report --fail-on lost", 2),
+    ] {
+        for (file, says) in [
+            ("Cargo.toml", "kubectl get events -o json"),
+            ("-", "standard input has no shutdown timeline"),
+            ("/no/such", "cannot read /no/such"),
+        ] {
+            let args = Vec::from_iter(command.split(' ').chain(["-f", file]));
+            let (exit, said) = exitwatch(&args, &[]);
+            assert!(exit == Some(code) && said.contains(says), "{exit:?} {said}");
+        }
+    }
+}
+
+fn first_releases_log() -> tempfile::NamedTempFile {
+    let timeline = include_str!("../src/history/timeline-v1.json");
+    let line =
+        serde_json::json!({"message": "shutdown", "pod": "shop/web-0", "timeline": timeline});
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, format!("started\n{line}\n")).unwrap();
+    file
+}
+
+#[test]
+fn files_need_no_kubeconfig_and_a_shutdown_in_two_of_them_counts_once() {
+    let log = first_releases_log();
+    let path = log.path().to_str().unwrap();
+    let (code, said) = exitwatch(&["report", "-f", path, "-f", path], &[]);
+    let says = ["counted in 1 shutdown.", "read 1 timeline, skipped 1 line."];
+    assert!(
+        code == Some(0) && says.iter().all(|s| said.contains(s)),
+        "{said}"
+    );
+    let (code, said) = exitwatch(&["explain", "sts/web", "-n", "bank", "-f", path], &[]);
+    assert!(
+        code == Some(1) && said.contains("in namespace bank"),
+        "{said}"
+    );
+}
+
+#[test]
+fn a_reader_that_has_left_changes_no_exit_code() {
+    let log = first_releases_log();
+    for (command, code) in [
+        ("explain web-0", 0),
+        ("explain absent", 1),
+        ("report --fail-on warning", 1),
+    ] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let status = Command::new(env!("CARGO_BIN_EXE_kubectl-exitwatch"))
+            .args(command.split(' '))
+            .env("EXITWATCH_FILENAME", log.path())
+            .stderr(writer.try_clone().unwrap())
+            .stdout(writer)
+            .status();
+        assert_eq!(status.unwrap().code(), Some(code), "{command}");
     }
 }

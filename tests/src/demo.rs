@@ -1,4 +1,5 @@
-//! The same two shutdowns without exitwatch and with it.
+//! From a rollout that loses requests to one that loses none. Then the same two shutdowns without
+//! exitwatch and with it.
 
 use std::time::Duration;
 
@@ -10,7 +11,56 @@ struct Outcome {
     eviction: Loss,
 }
 
+/// How late the load balancer hears of a change.
+const LAG: Duration = Duration::from_secs(4);
+const MOST_PATCHES: usize = 2;
+
 pub fn run() {
+    println!("1. Stop losing requests in rollouts\n");
+    find_fix_and_prove(&Lease::exclusive(json!({})));
+    println!("\n2. Take a dead pod out of its Services\n");
+    before_and_after();
+}
+
+fn find_fix_and_prove(_turn: &Lease) {
+    let shop = Namespace::new("shop");
+    let show = |args: &[&str]| {
+        let output = shop.exitwatch(args);
+        println!(
+            "\n$ exitwatch {} -n shop\n{}{}",
+            args.join(" "),
+            output.out,
+            output.err
+        );
+        output
+    };
+    println!("Two nginx pods serve 50 requests a second, behind a load balancer that is 4 s slow.");
+    let web = shop.deploy(&pod("web").with(nginx()).service(8080).grace(30));
+    for patches in 0..=MOST_PATCHES {
+        println!("$ kubectl rollout restart {} -n shop", web.target);
+        let attempts = web.restart_under_traffic(LAG);
+        println!(
+            "  The client lost {} of {} requests.",
+            attempts.lost(),
+            attempts.0.len()
+        );
+        if attempts.lost() == 0 {
+            break;
+        }
+        assert!(patches < MOST_PATCHES, "the patches did not end the losses");
+        show(&["report"]);
+        let patch = show(&["suggest", &web.target]).out;
+        println!(
+            "$ kubectl patch {} -n shop --patch-file patch.yaml",
+            web.target
+        );
+        web.patch(&patch);
+    }
+    let gate = show(&["report", &web.target, "--fail-on", "lost"]);
+    assert_eq!(gate.code, Some(0), "the gate did not pass");
+}
+
+fn before_and_after() {
     println!("Each pod has an app that exits on SIGTERM, and a sidecar that lingers for 30 s.");
     println!("\nStock Kubernetes");
     let stock = both(&Lease::stock_exclusive());

@@ -34,7 +34,14 @@ pub(super) const OBJECT_LIMIT: usize = 8 << 20;
 /// Reads `kubeconfig` if it is given; else `KUBECONFIG`, `~/.kube/config` or the pod's own token.
 pub async fn configuration(kubeconfig: Option<&Path>) -> Result<Config, Error> {
     let loaded = crate::kubeconfig::load(kubeconfig, None).await;
-    loaded.map_err(Error::Configuration)
+    let config = loaded.map_err(Error::Configuration)?;
+    let remark = crate::kubeconfig::unused_in_cluster(&config);
+    tracing::info!(
+        server = crate::kubeconfig::route(&config),
+        remark,
+        "connecting"
+    );
+    Ok(config)
 }
 
 /// One connection to the API server, which its clones share.

@@ -8,19 +8,20 @@ use crate::{
     clock,
     core::Notice,
     model::{
-        JOB_ANNOTATION, REPORTING_CONTROLLER, Reason, TIMELINE_ANNOTATION, Time,
-        WORKLOAD_ANNOTATION, text::truncated,
+        CHANGE_ANNOTATION, JOB_ANNOTATION, Owner, REPORTING_CONTROLLER, Reason,
+        TIMELINE_ANNOTATION, Time, WORKLOAD_ANNOTATION, text::truncated,
     },
 };
+
+pub fn workload_of(owner: &Owner) -> String {
+    format!("{}/{}", owner.kind, owner.name)
+}
 
 pub fn event_body(notice: &Notice, at: Time, node: &str) -> Value {
     let pod = &notice.pod;
     let mut annotations = BTreeMap::new();
     if let Some(owner) = &notice.owner {
-        annotations.insert(
-            WORKLOAD_ANNOTATION,
-            format!("{}/{}", owner.kind, owner.name),
-        );
+        annotations.insert(WORKLOAD_ANNOTATION, workload_of(owner));
         annotations.extend(
             owner
                 .job
@@ -34,6 +35,9 @@ pub fn event_body(notice: &Notice, at: Time, node: &str) -> Value {
             .as_ref()
             .map(|timeline| (TIMELINE_ANNOTATION, json!(timeline).to_string())),
     );
+    if let Some(change) = &notice.change {
+        annotations.insert(CHANGE_ANNOTATION, json!(change).to_string());
+    }
     let field_path = notice.container.as_ref().map(|container| {
         format!(
             "spec.{}{{{}}}",

@@ -11,11 +11,12 @@ use tokio::{
     sync::mpsc,
     time::{Instant, sleep_until},
 };
+use tracing::field::display;
 
 use super::{
     client::{Client, within},
     error::Error,
-    event_body::event_body,
+    event_body::{event_body, workload_of},
     event_queue::{EventQueue, Queued},
 };
 use crate::{
@@ -75,7 +76,7 @@ impl Publisher {
             self.shared.metrics.record(Sample::Dropped(Queue::Events));
             // A timeline is recorded nowhere else. Findings are counted, and would flood the log.
             if notice.timeline.is_some() {
-                log(&notice);
+                log(&notice, &self.shared.node);
             }
         }
     }
@@ -122,7 +123,7 @@ impl Shared {
     /// Returns whether the API server gave a final answer.
     async fn attempt(&self, mut event: Box<Queued>) -> bool {
         if !event.is_retry() {
-            log(&event.notice);
+            log(&event.notice, &self.node);
         }
         let Err(error) = self.create(&event).await else {
             self.queue().finish(&event);
@@ -160,18 +161,26 @@ impl Shared {
     }
 }
 
-fn log(
-    Notice {
-        pod,
-        reason,
-        note,
-        timeline,
-        ..
-    }: &Notice,
-) {
-    match timeline {
-        Some(timeline) => tracing::info!(%pod, timeline = %json!(timeline), "shutdown"),
-        None if reason.is_warning() => tracing::warn!(%pod, %reason, note, "finding"),
-        None => tracing::info!(%pod, %reason, note, "notice"),
+/// `-f` reads these lines in place of Events, so their fields may gain members and never change.
+fn log(notice: &Notice, node: &str) {
+    let Notice {
+        pod, reason, note, ..
+    } = notice;
+    let uid = &pod.uid;
+    let workload = notice.owner.as_ref().map(workload_of);
+    let job = notice.owner.as_ref().and_then(|owner| owner.job.as_deref());
+    let container = notice.container.as_ref().map(|container| &*container.name);
+    let change = notice.change.as_ref().map(|change| display(json!(change)));
+    match &notice.timeline {
+        Some(timeline) => {
+            let timeline = json!(timeline);
+            tracing::info!(%pod, %uid, workload, job, node, %timeline, "shutdown");
+        }
+        None if reason.is_warning() => {
+            tracing::warn!(%pod, %uid, workload, job, container, %reason, note, change, "finding");
+        }
+        None => {
+            tracing::info!(%pod, %uid, workload, job, container, %reason, note, change, "notice");
+        }
     }
 }

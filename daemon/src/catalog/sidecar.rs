@@ -62,6 +62,10 @@ impl Sidecar {
         self.injection.is_some()
     }
 
+    pub(crate) fn is_mesh_proxy(&self) -> bool {
+        self.intercepts.is_some()
+    }
+
     /// Whether this is one of its own API or admin ports, which says nothing about the app.
     pub(crate) fn owns_port(&self, port: u16) -> bool {
         self.own_ports.contains(&port)

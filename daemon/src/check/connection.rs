@@ -43,8 +43,8 @@ pub async fn connect(kubeconfig: Option<&Path>) -> Result<(Cluster, Line), Line>
         Line::fail("api", problem, fix)
     };
     let config = kubeconfig::load(kubeconfig, None).await.map_err(unusable)?;
-    let server = config.cluster_url.to_string();
-    let client = Client::try_from(config.clone()).map_err(|e| unusable(e.to_string()))?;
+    let server = kubeconfig::route(&config);
+    let client = kubeconfig::client(&config).map_err(unusable)?;
     let unreached = |refusal: Refusal| {
         let fix = match refusal.code {
             Some(401 | 403) => "renew the credentials: the server does not accept them",
@@ -57,7 +57,8 @@ pub async fn connect(kubeconfig: Option<&Path>) -> Result<(Cluster, Line), Line>
     let review = ask(reviews.create(&PostParams::default(), &Default::default())).await;
     let user = review.map_err(unreached)?.status.and_then(|s| s.user_info);
     let user = user.and_then(|user| user.username).unwrap_or_default();
-    let what = format!("Kubernetes {} at {server}, as {user}", version.git_version);
+    let mut what = format!("Kubernetes {} at {server}, as {user}", version.git_version);
+    what.extend(kubeconfig::unused_in_cluster(&config).map(|remark| format!("; {remark}")));
     Ok((
         Cluster {
             config,

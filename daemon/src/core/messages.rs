@@ -4,8 +4,8 @@ use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use crate::model::{
     Conditions, ContainerId, Instance, Metadata, NodeInput, Owner, Pod, PodRef, PodTraffic, PodUid,
-    ProbeTarget, Reason, Registration, Sample, Service, ServiceIndex, Time, Timeline, Trigger,
-    Verdict,
+    ProbeTarget, Reason, Registration, Sample, Service, ServiceIndex, SpecChange, Time, Timeline,
+    Trigger, Verdict,
 };
 
 #[derive(Clone, Debug)]
@@ -196,5 +196,7 @@ pub struct Notice {
     pub container: Option<ContainerRef>,
     pub reason: Reason,
     pub note: String,
+    /// A finding's fix, where that is a change to the pod's spec.
+    pub change: Option<Box<SpecChange>>,
     pub timeline: Option<Box<Timeline>>,
 }

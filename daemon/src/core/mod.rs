@@ -14,6 +14,5 @@ mod probing;
 mod report;
 mod step;
 mod withdrawal;
-mod wording;
 
 pub use self::{config::Config, messages::*, step::Core};

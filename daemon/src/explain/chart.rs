@@ -1,36 +1,13 @@
 //! Draws a timeline: a row for the pod and one a container, then each mark with its exact time.
 
-use super::{
-    text::{Ink, Terminal, seconds},
-    timeline::{
-        Container, Exit, Timeline, Traffic,
-        Word::{Known, Newer},
-    },
-    traffic,
+use super::rows::{self, Row, Step};
+use crate::{
+    history::{KubeletEvent, timeline::Timeline},
+    terminal::{Ink, Terminal, seconds},
 };
-use crate::model::{Cause, Stop};
 
-const MAX_NAME_CHARS: usize = 24;
 /// Room to the right of the bars, for the role and the exit code.
 const OUTCOME_CHARS: usize = 20;
-
-struct Row {
-    name: String,
-    /// What the row shows before its first mark.
-    lead: char,
-    /// In the order that they happened.
-    marks: Vec<Mark>,
-    outcome: String,
-}
-
-struct Mark {
-    at_ms: i64,
-    symbol: char,
-    /// What the row shows from here on; `None` leaves it as it was.
-    then: Option<char>,
-    ink: Ink,
-    meaning: String,
-}
 
 /// Maps times to columns: from the stop's start to the deadline, or to the last mark if later.
 struct Axis {
@@ -40,25 +17,15 @@ struct Axis {
     columns: usize,
 }
 
-pub fn draw(timeline: &Timeline, terminal: Terminal) -> Vec<String> {
-    let containers = timeline.containers.iter().map(container_row);
-    let traffic = timeline.traffic.iter().map(traffic_row);
-    let rows: Vec<_> = [pod_row(timeline)]
-        .into_iter()
-        .chain(traffic)
-        .chain(containers)
-        .collect();
+pub fn draw(timeline: &Timeline, kubelet: &[KubeletEvent], terminal: Terminal) -> Vec<String> {
+    let rows = rows::of(timeline);
     let names = rows.iter().map(|row| row.name.chars().count());
     let indent = names.max().unwrap_or(0);
-    let mut marks: Vec<_> = rows
-        .iter()
-        .flat_map(|row| row.marks.iter().map(move |mark| (&row.name, mark)))
-        .collect();
-    marks.sort_by_key(|(_, mark)| mark.at_ms);
+    let marks = rows.iter().flat_map(|row| &row.marks);
+    let last_ms = marks.map(|mark| mark.at_ms).max().unwrap_or(0);
 
     let in_ms = |seconds: u64| i64::try_from(seconds.saturating_mul(1000)).unwrap_or(i64::MAX);
     let deadline_ms = timeline.grace().deadline().map(in_ms);
-    let last_ms = marks.last().map_or(0, |(_, mark)| mark.at_ms);
     let axis = Axis {
         deadline_ms,
         end_ms: last_ms.max(deadline_ms.unwrap_or(0)).max(1),
@@ -81,23 +48,48 @@ pub fn draw(timeline: &Timeline, terminal: Terminal) -> Vec<String> {
         legend += "   | end of the grace period";
     }
     lines.push(format!("  {}", faint(&legend)));
-    if timeline
-        .traffic
-        .as_ref()
-        .is_some_and(|traffic| traffic.counts.is_some())
-    {
+    if timeline.counts().is_some() {
         lines.push(format!(
             "  {}",
             faint("> connections arrive   x they are refused")
         ));
     }
     lines.push(String::new());
-    lines.extend(marks.into_iter().map(|(name, mark)| {
-        let symbol = terminal.paint(mark.ink, &mark.symbol.to_string());
-        let (at, meaning) = (seconds(mark.at_ms), &mark.meaning);
-        format!("  {at:>+8.3} s  {symbol}  {name:indent$}  {meaning}")
-    }));
+    lines.extend(times(timeline, &rows, kubelet, indent, terminal));
     lines
+}
+
+/// Each mark with its time, and among them the kubelet's Events, whose times are whole seconds.
+fn times(
+    timeline: &Timeline,
+    rows: &[Row],
+    kubelet: &[KubeletEvent],
+    indent: usize,
+    terminal: Terminal,
+) -> Vec<String> {
+    let mut lines = Vec::new();
+    for row in rows {
+        lines.extend(row.marks.iter().map(|mark| {
+            let symbol = terminal.paint(mark.ink, &mark.symbol.to_string());
+            let (at, name, meaning) = (seconds(mark.at_ms), &row.name, &mark.meaning);
+            let line = format!("  {at:>+8.3} s  {symbol}  {name:indent$}  {meaning}");
+            (mark.order, vec![line])
+        }));
+    }
+    for event in kubelet {
+        let order = rows::place_of(event, timeline, rows);
+        let at = format!("{:+.0}", seconds(order.0).round() + 0.0);
+        let name = rows::shortened(event.container.as_deref().unwrap_or(rows::POD));
+        let lead = format!("  {:>8} s  *  {name:indent$}  ", format!("~{at}"));
+        let mut text = format!("kubelet {}", event.reason);
+        if event.count > 1 {
+            text += &format!(" ({} times)", event.count);
+        }
+        let text = format!("{text}: {}", event.message);
+        lines.push((order, terminal.hang(&lead, &text)));
+    }
+    lines.sort_by_key(|(order, _): &((i64, Step), _)| *order);
+    lines.into_iter().flat_map(|(_, lines)| lines).collect()
 }
 
 impl Axis {
@@ -146,139 +138,5 @@ impl Axis {
             None => fill.to_string(),
         };
         (0..self.columns).map(cell).collect()
-    }
-}
-
-fn mark(at_ms: i64, symbol: char, ink: Ink, meaning: impl Into<String>) -> Mark {
-    Mark {
-        at_ms,
-        symbol,
-        then: None,
-        ink,
-        meaning: meaning.into(),
-    }
-}
-
-fn pod_row(timeline: &Timeline) -> Row {
-    let (symbol, meaning) = match &timeline.stop {
-        Known(Stop::Deleted) => ('D', "deleted"),
-        Known(Stop::Stopped) => ('S', "stopped by the kubelet, without being deleted"),
-        Known(Stop::Finished) => ('F', "its main containers finished"),
-        Newer(word) => ('?', word.as_str()),
-    };
-    let mut marks = vec![mark(0, symbol, Ink::Bold, meaning)];
-    marks.extend(timeline.withdrawal.iter().map(|withdrawal| {
-        let what = match withdrawal.applied {
-            true => "withdrawn from its Services",
-            false => "would have been withdrawn",
-        };
-        let meaning = format!("{what} (trigger: {})", withdrawal.trigger);
-        mark(withdrawal.at_ms, 'W', Ink::Green, meaning)
-    }));
-    marks.sort_by_key(|mark| mark.at_ms);
-    Row {
-        // No container can have this name.
-        name: "(pod)".into(),
-        lead: ' ',
-        marks,
-        outcome: String::new(),
-    }
-}
-
-fn traffic_row(traffic: &Traffic) -> Row {
-    let mut marks = Vec::new();
-    if let Some(counts) = &traffic.counts {
-        let refused_from = counts.port_closed_ms.filter(|_| counts.refused > 0);
-        marks.extend(refused_from.map(|at_ms| Mark {
-            then: Some('x'),
-            ..mark(
-                at_ms,
-                'x',
-                Ink::Red,
-                "new connections are refused from here on",
-            )
-        }));
-        let last = match counts.tail_complete {
-            true => "the last new connection",
-            false => "the last new connection that was seen",
-        };
-        marks.extend(counts.tail_ms.map(|at_ms| Mark {
-            then: Some(' '),
-            ..mark(at_ms, 'N', Ink::Plain, last)
-        }));
-        let kept_alive = "the last request on a kept-alive connection";
-        marks.extend(
-            counts
-                .last_request_ms
-                .map(|at_ms| mark(at_ms, 'R', Ink::Plain, kept_alive)),
-        );
-        marks.sort_by_key(|mark| mark.at_ms);
-    }
-    let has_arrivals = traffic
-        .counts
-        .as_ref()
-        .is_some_and(|counts| counts.tail_ms.is_some());
-    Row {
-        name: "(traffic)".into(),
-        lead: if has_arrivals { '>' } else { ' ' },
-        marks,
-        outcome: traffic::outcome(traffic),
-    }
-}
-
-fn container_row(container: &Container) -> Row {
-    let mut marks = Vec::new();
-    marks.extend(container.signal.iter().map(|signal| Mark {
-        then: Some(if signal.ignored { '-' } else { '=' }),
-        ..match (signal.ignored, &signal.name) {
-            (true, name) => mark(signal.at_ms, '!', Ink::Red, format!("sent {name}: ignored")),
-            (false, name) => mark(signal.at_ms, 'T', Ink::Yellow, format!("sent {name}")),
-        }
-    }));
-    let closed = container.listener_closed_ms.iter();
-    marks.extend(closed.map(|&at_ms| mark(at_ms, 'L', Ink::Plain, "closed its listener")));
-    marks.sort_by_key(|mark| mark.at_ms);
-    marks.extend(container.exit.iter().map(exit_mark));
-
-    let role = &container.role;
-    let mut name: String = container.name.chars().take(MAX_NAME_CHARS).collect();
-    if name != container.name {
-        // Generated names, such as csql-NAMESPACE-NAME, differ at their ends.
-        let cut = container.name.chars().count() - MAX_NAME_CHARS + 2;
-        name = ".."
-            .chars()
-            .chain(container.name.chars().skip(cut))
-            .collect();
-    }
-    Row {
-        name,
-        lead: if container.hook { '~' } else { '-' },
-        marks,
-        outcome: match container.exit.as_ref().map(|exit| exit.code) {
-            Some(Some(code)) => format!("{role}, exit {code}"),
-            Some(None) => format!("{role}, exited"),
-            None => role.to_string(),
-        },
-    }
-}
-
-fn exit_mark(exit: &Exit) -> Mark {
-    let (symbol, ink, how) = match &exit.cause {
-        Known(Cause::Completed) => ('X', Ink::Green, "exited"),
-        Known(Cause::Sigterm) => ('X', Ink::Green, "ended on its stop signal"),
-        Known(Cause::Error) => ('X', Ink::Red, "failed"),
-        Known(Cause::Signal) => ('K', Ink::Red, "killed by a signal"),
-        Known(Cause::Oom) => ('K', Ink::Red, "killed for lack of memory"),
-        Known(Cause::Deadline) => ('K', Ink::Red, "killed at the deadline"),
-        Known(Cause::Unknown) => ('X', Ink::Plain, "ended, for an unknown cause"),
-        Newer(word) => ('X', Ink::Plain, &*format!("ended, with the cause {word}")),
-    };
-    let meaning = match exit.code {
-        Some(code) => format!("{how} (exit code {code})"),
-        None => how.into(),
-    };
-    Mark {
-        then: Some(' '),
-        ..mark(exit.at_ms, symbol, ink, meaning)
     }
 }

@@ -2,57 +2,58 @@
 
 mod args;
 mod chart;
-mod cluster;
-mod error;
+mod nothing;
 mod render;
 mod report;
-mod target;
+mod rows;
+mod story;
 #[cfg(test)]
 mod tests;
-mod text;
-mod timeline;
 mod traffic;
 
-use std::{
-    io::{self, Write},
-    process::ExitCode,
-};
+use std::process::ExitCode;
 
 pub use args::Args;
 use args::Output;
-use cluster::Cluster;
-pub use error::Error;
 use report::Report;
-use target::Target;
-use text::Terminal;
+
+pub use crate::history::Error;
+use crate::{
+    history::{History, Said, Target, Wanted},
+    terminal::{self, Terminal, tell},
+};
 
 /// Exits 1 when there is nothing to show.
 pub async fn run(args: Args) -> Result<ExitCode, Error> {
-    let target = Target::parse(&args.target.join("/"))?;
-    let cluster = Cluster::connect(&args).await?;
-    let mut reports = Report::gather(cluster.events(&target).await?);
+    let target = Target::parse(&args.target)?;
+    let history = History::open(&args.source).await?;
+    let (mut entries, mut namesake) = (Vec::new(), None);
+    let wanted = [Wanted::AllOfOurs, Wanted::KubeletWarnings];
+    let reading = history.read(&wanted, |entry| match &entry.said {
+        // These name no workload, and are matched to its pods by UID.
+        Said::Kubelet(event) if story::tells_of_a_stop(event) => entries.push(entry),
+        Said::Kubelet(_) => {}
+        _ if target.covers(&entry) => entries.push(entry),
+        _ => namesake = namesake.take().or_else(|| target.namesake(&entry)),
+    });
+    reading.await?;
+    let mut reports = Report::gather(entries);
     let earlier = reports.len().saturating_sub(args.limit.get());
     reports.drain(..earlier);
 
-    let mut out = io::stdout();
     let written = match args.output {
-        Output::Text => write!(out, "{}", render::all(&reports, Terminal::stdout())),
-        Output::Json => serde_json::to_writer_pretty(&out, &Listing { pods: &reports })
-            .map_err(io::Error::from)
-            .and_then(|()| writeln!(out)),
+        Output::Text => terminal::print(&render::all(&reports, Terminal::stdout())),
+        Output::Json => terminal::print_json(&Listing { pods: &reports }),
     };
-    match written {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            return Err(Error::Output(error));
-        }
-        _ => {}
-    }
+    written.map_err(Error::Output)?;
     if reports.is_empty() {
-        eprintln!("{}", cluster.why_nothing(&target).await);
+        tell(&nothing::why(&history, &target, namesake).await);
         return Ok(ExitCode::FAILURE);
     }
     if earlier > 0 {
-        eprintln!("Earlier pods not shown: {earlier}. Raise --limit to see them.");
+        tell(&format!(
+            "Earlier pods not shown: {earlier}. Raise --limit to see them."
+        ));
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -1,54 +1,97 @@
 //! Lays reports out for a terminal.
 
-use super::{
-    chart,
-    report::{Note, Report},
-    text::{Ink, Terminal, seconds},
-    timeline::{Grace, Timeline},
-    traffic,
+use super::{chart, report::Report, traffic};
+use crate::{
+    history::{
+        Note,
+        timeline::{Grace, Timeline},
+    },
+    terminal::{Ink, Terminal, seconds},
 };
 
 const COMMAND: &str = ", run: ";
+const DATE: &str = "%F %T UTC";
 
 pub fn all(reports: &[Report], terminal: Terminal) -> String {
-    let pods = reports.iter().map(|r| pod(r, terminal).join("\n") + "\n");
+    let pods = reports.iter().map(|report| {
+        let namesakes = reports.iter().filter(|other| other.name == report.name);
+        pod(report, namesakes.count() > 1, terminal).join("\n") + "\n"
+    });
     pods.collect::<Vec<_>>().join("\n\n")
 }
 
-fn pod(report: &Report, terminal: Terminal) -> Vec<String> {
+fn pod(report: &Report, shares_its_name: bool, terminal: Terminal) -> Vec<String> {
     let mut title = terminal.paint(Ink::Bold, &format!("pod/{}", report.name));
     if let Some(workload) = &report.workload {
         title += &format!(" of {workload}");
     }
     let mut lines = vec![format!("{title} in {}", report.namespace)];
-    match &report.timeline {
-        Some(timeline) => {
-            lines.push(headline(timeline));
-            lines.extend(about_grace(&timeline.grace()).lines().map(String::from));
-            lines.push(String::new());
-            lines.extend(chart::draw(timeline, terminal));
-            if let Some(counted) = &timeline.traffic {
-                lines.push(String::new());
-                lines.extend(terminal.wrap("", &traffic::sentences(counted)));
-            }
-        }
-        None if report.unreadable => {
-            lines.push("Its timeline is damaged, or needs a newer exitwatch to draw.".into());
-        }
-        None => lines.push("No timeline: one is stored when the whole pod has stopped.".into()),
+    if shares_its_name && !report.uid.is_empty() {
+        lines.push(format!("UID {}", report.uid));
     }
-    for each in &report.notes {
+    match &report.timeline {
+        Some(timeline) => lines.extend(shutdown(report, timeline, terminal)),
+        None => lines.extend(without_timeline(report, terminal)),
+    }
+    for (position, each) in report.notes.iter().enumerate() {
+        let mut earlier = report.notes[..position].iter();
+        let cause = earlier.rfind(|note| Some(&note.reason) == each.follows_from.as_ref());
         lines.push(String::new());
-        lines.extend(note(each, terminal));
+        lines.extend(note(each, cause, terminal));
+    }
+    lines
+}
+
+fn shutdown(report: &Report, timeline: &Timeline, terminal: Terminal) -> Vec<String> {
+    let mut lines = vec![headline(timeline)];
+    lines.extend(about_grace(&timeline.grace()).lines().map(String::from));
+    if let Some((cause, others)) = report
+        .notes
+        .split_first()
+        .filter(|(first, _)| first.warning)
+    {
+        let effects = others.iter().take_while(|note| note.follows_from.is_some());
+        let effects = Vec::from_iter(effects.map(|note| &*note.reason));
+        let text = match effects.is_empty() {
+            true => format!("Main finding: {}.", cause.title()),
+            false => format!(
+                "Root cause: {}. It led to {}.",
+                cause.title(),
+                effects.join(", ")
+            ),
+        };
+        lines.extend(terminal.wrap("", &text));
+    }
+    lines.push(String::new());
+    lines.extend(chart::draw(timeline, &report.kubelet_events, terminal));
+    if !timeline.nothing_to_measure {
+        lines.push(String::new());
+        lines.extend(terminal.wrap("", &traffic::sentences(timeline)));
+    }
+    lines
+}
+
+fn without_timeline(report: &Report, terminal: Terminal) -> Vec<String> {
+    let date = report.last_seen.map(|at| at.strftime(DATE));
+    let mut lines = Vec::from_iter(date.map(|date| format!("last reported {date}")));
+    lines.push(match report.unreadable {
+        true => "Its timeline is damaged, or needs a newer exitwatch to draw.".into(),
+        false => "No timeline: one is stored when the whole pod has stopped.".into(),
+    });
+    for event in &report.kubelet_events {
+        let date = event
+            .last
+            .map(|at| format!(", last at {}", at.strftime(DATE)));
+        let (reason, message) = (&event.reason, &event.message);
+        let text = format!("kubelet {reason}{}: {message}", date.unwrap_or_default());
+        lines.extend(terminal.wrap("  ", &text));
     }
     lines
 }
 
 fn headline(timeline: &Timeline) -> String {
-    let start = format!("{} {}", timeline.stop, timeline.began.strftime("%F %T UTC"));
-    let exits = timeline.containers.iter().flat_map(|c| &c.exit);
-    let took = exits.map(|exit| exit.at_ms.max(0)).max().map(seconds);
-    match (took, timeline.grace()) {
+    let start = format!("{} {}", timeline.stop, timeline.began.strftime(DATE));
+    match (timeline.took_ms().map(seconds), timeline.grace()) {
         (Some(took), Grace::Stated(grace)) => {
             format!("{start}; took {took:.1} s of a {grace} s grace period")
         }
@@ -79,7 +122,8 @@ fn about_grace(grace: &Grace) -> String {
     }
 }
 
-fn note(note: &Note, terminal: Terminal) -> Vec<String> {
+/// An effect stands under its cause, and does not repeat the cause's fix.
+fn note(note: &Note, cause: Option<&Note>, terminal: Terminal) -> Vec<String> {
     let mut title = match note.warning {
         true => terminal.paint(Ink::Red, &format!("Warning {}", note.reason)),
         false => terminal.paint(Ink::Bold, &note.reason),
@@ -87,13 +131,17 @@ fn note(note: &Note, terminal: Terminal) -> Vec<String> {
     if let Some(container) = &note.container {
         title += &format!(" ({container})");
     }
+    let (account, fix) = note.account_and_fix();
+    let is_repeated = cause.is_some_and(|cause| cause.account_and_fix().1 == fix);
+    let fix = if is_repeated { "" } else { fix };
     // A closing command gets a line to itself, so that it can be pasted.
-    let command_at = note.note.find(COMMAND).map(|at| at + COMMAND.len());
-    let (prose, command) = note.note.split_at(command_at.unwrap_or(note.note.len()));
-    let (account, fix) = prose.split_at(prose.find("Fix: ").unwrap_or(prose.len()));
-    let mut lines = vec![title];
-    lines.extend(terminal.wrap("  ", account));
-    lines.extend(terminal.wrap("  ", fix));
-    lines.extend(command_at.map(|_| format!("    {command}")));
+    let command_at = fix.find(COMMAND).map(|at| at + COMMAND.len());
+    let (fix, command) = fix.split_at(command_at.unwrap_or(fix.len()));
+    let margin = if cause.is_some() { "  " } else { "" };
+    let indent = format!("{margin}  ");
+    let mut lines = vec![format!("{margin}{title}")];
+    lines.extend(terminal.wrap(&indent, account));
+    lines.extend(terminal.wrap(&indent, fix));
+    lines.extend(command_at.map(|_| format!("{indent}  {command}")));
     lines
 }

@@ -1,15 +1,13 @@
-//! All that the Events say about one pod. This is also the output of `-o json`.
+//! All that was recorded about one pod. This is also the output of `-o json`.
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Event;
 use serde::Serialize;
 
-use super::timeline::Timeline;
-use crate::model::{Reason, TIMELINE_ANNOTATION, WORKLOAD_ANNOTATION, text::printable};
+use super::story;
+use crate::history::{Entry, KubeletEvent, Note, Said, timeline::Timeline};
 
-/// Anyone who may create an Event may pose as exitwatch, so all text is made printable here.
 #[derive(Debug, Default, Serialize)]
 pub struct Report {
     pub namespace: String,
@@ -17,89 +15,66 @@ pub struct Report {
     pub uid: String,
     pub workload: Option<String>,
     pub timeline: Option<Timeline>,
-    /// The timeline's findings, and every Event that adds to them.
+    /// The timeline's findings, and every Event that adds to them: each cause before its effects.
     pub notes: Vec<Note>,
+    pub kubelet_events: Vec<KubeletEvent>,
     /// It has a timeline that this release cannot read.
     #[serde(skip)]
     pub unreadable: bool,
     #[serde(skip)]
-    last_seen: Option<Timestamp>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Note {
-    /// Text, since a later daemon may know more reasons.
-    pub reason: String,
-    pub warning: bool,
-    pub container: Option<String>,
-    pub note: String,
+    pub last_seen: Option<Timestamp>,
 }
 
 impl Report {
     /// One report a pod, by UID since names are reused; the latest comes last.
-    pub fn gather(mut events: Vec<Event>) -> Vec<Self> {
-        events.sort_by_key(time_of);
+    pub fn gather(mut entries: Vec<Entry>) -> Vec<Self> {
+        entries.sort_by_key(|entry| entry.at);
         let mut pods = BTreeMap::<_, Self>::new();
-        for event in &events {
-            let pod = &event.involved_object;
-            pods.entry((&pod.uid, &pod.name)).or_default().add(event);
+        for entry in entries {
+            // The first release's log has no UIDs, and there each timeline is a pod.
+            let began = match &entry.said {
+                Said::Timeline(timeline) if entry.uid.is_empty() => Some(timeline.began),
+                _ => None,
+            };
+            let key = (entry.uid.clone(), entry.pod.clone(), began);
+            pods.entry(key).or_default().add(entry);
         }
         let mut reports: Vec<_> = pods.into_values().collect();
-        reports.iter_mut().for_each(Self::add_findings);
+        reports.retain(|report| report.timeline.is_some() || !report.notes.is_empty());
+        reports.iter_mut().for_each(Self::put_in_order);
         reports.sort_by_key(|r| r.timeline.as_ref().map(|t| t.began).or(r.last_seen));
         reports
     }
 
-    fn add(&mut self, event: &Event) {
-        let text = |field: &Option<String>| printable(field.as_deref().unwrap_or_default());
-        let annotation = |key| event.metadata.annotations.as_ref()?.get(key);
-        let pod = &event.involved_object;
-        self.namespace = text(&event.metadata.namespace);
-        self.name = text(&pod.name);
-        self.uid = text(&pod.uid);
-        self.last_seen = time_of(event);
-        if let Some(workload) = annotation(WORKLOAD_ANNOTATION) {
-            self.workload = Some(printable(workload));
-        }
-        if let Some(stored) = annotation(TIMELINE_ANNOTATION) {
-            match Timeline::read(stored) {
-                Some(timeline) => return self.timeline = Some(timeline),
-                None => self.unreadable = true,
+    fn add(&mut self, entry: Entry) {
+        let workload = entry.likely_workload();
+        match entry.said {
+            Said::Kubelet(event) => {
+                // A later copy of an Event has a higher count.
+                let is_other =
+                    |e: &KubeletEvent| (&e.message, e.first) != (&event.message, event.first);
+                self.kubelet_events.retain(is_other);
+                return self.kubelet_events.push(event);
             }
+            Said::Timeline(timeline) => self.timeline = Some(*timeline),
+            Said::Unreadable(note) => {
+                self.unreadable = true;
+                self.notes.push(note);
+            }
+            Said::Note(note) if self.notes.iter().any(|n| n.note == note.note) => {}
+            Said::Note(note) => self.notes.push(note),
         }
-        // Such as spec.containers{app}.
-        let path = pod.field_path.as_deref().unwrap_or_default();
-        let container = path.split_once('{').and_then(|(_, c)| c.strip_suffix('}'));
-        self.notes.push(Note {
-            reason: text(&event.reason),
-            warning: event.type_.as_deref() == Some("Warning"),
-            container: container.map(printable),
-            note: text(&event.message),
-        });
+        (self.namespace, self.name, self.uid) = (entry.namespace, entry.pod, entry.uid);
+        self.workload = workload.or(self.workload.take());
+        self.last_seen = entry.at;
     }
 
-    /// A finding whose own Event was rate-limited is only in the timeline.
-    fn add_findings(&mut self) {
-        for finding in self.timeline.iter().flat_map(|t| &t.findings) {
-            let reason = finding.reason.to_string();
-            let same = |note: &Note| {
-                note.reason == reason
-                    && (note.container == finding.container || note.note == finding.note)
-            };
-            if reason != Reason::ShutdownSummary.as_str() && !self.notes.iter().any(same) {
-                self.notes.push(Note {
-                    reason,
-                    warning: finding.is_warning(),
-                    container: finding.container.clone(),
-                    note: finding.note.clone(),
-                });
-            }
-        }
+    fn put_in_order(&mut self) {
+        let Some(timeline) = &self.timeline else {
+            return;
+        };
+        self.notes = story::in_order(timeline, std::mem::take(&mut self.notes));
+        self.kubelet_events
+            .retain(|event| story::bears_on(timeline, event));
     }
-}
-
-fn time_of(event: &Event) -> Option<Timestamp> {
-    let created = event.metadata.creation_timestamp.as_ref();
-    let exact = event.event_time.as_ref().map(|time| time.0);
-    exact.or(created.map(|time| time.0))
 }

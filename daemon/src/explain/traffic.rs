@@ -1,10 +1,10 @@
 //! What a timeline says of a pod's traffic, in sentences.
 
-use super::{
-    text::seconds,
-    timeline::{Traffic, Word},
+use crate::{
+    history::timeline::{Timeline, Traffic, Word},
+    model::ShutdownResult,
+    terminal::seconds,
 };
-use crate::model::ShutdownResult;
 
 /// The few words to the right of the traffic's row.
 pub fn outcome(traffic: &Traffic) -> String {
@@ -15,8 +15,8 @@ pub fn outcome(traffic: &Traffic) -> String {
     }
 }
 
-pub fn sentences(traffic: &Traffic) -> String {
-    let Some(counts) = &traffic.counts else {
+pub fn sentences(timeline: &Timeline) -> String {
+    let Some(counts) = timeline.counts() else {
         return "Its lost connections are unmeasured.".into();
     };
     let mut text = format!(
@@ -25,6 +25,10 @@ pub fn sentences(traffic: &Traffic) -> String {
     );
     if counts.in_pod > 0 {
         text += &format!(" Calls refused within the pod: {}.", counts.in_pod);
+    }
+    if counts.proxied > 0 {
+        let proxied = counts.proxied;
+        text += &format!(" Of those, {proxied} were a proxy's for its clients, and count as lost.");
     }
     if let Some(tail) = counts.tail_ms {
         let bound = if counts.tail_complete {

@@ -154,8 +154,10 @@ pub struct Family {
     pub killed_listening: u8,
     pub killed_connected: u8,
     pub killed_handling: u8,
+    /// How many killed processes with many open files were read in full.
+    pub killed_read_in_full: u16,
     /// Not 0 once the daemon has been told so.
-    pub signals_are_omitted: u32,
+    pub signals_are_omitted: u16,
 }
 
 /// How many records were sent in the latest period.

@@ -111,7 +111,7 @@ impl Tally {
                 grace,
             } => {
                 add(&workload, Key::ShutdownTime, took.as_secs_f64());
-                // A forced deletion has no grace period to take a share of.
+                // It is zero where the kubelet chose it and did not publish it.
                 if !grace.is_zero() {
                     add(&workload, Key::GraceUsed, took.div_duration_f64(grace));
                 }

@@ -59,6 +59,11 @@ pub struct TrafficCounts {
 }
 
 impl TrafficCounts {
+    /// Without any, a shutdown that lost nothing proves nothing.
+    pub(crate) fn had_traffic(&self) -> bool {
+        self.connections > 0 || self.last_request_ms.is_some() || self.lost() > 0
+    }
+
     /// The connections that clients lost.
     pub(crate) fn lost(&self) -> u64 {
         let kinds = [self.refused, self.queued, self.cut, self.proxied];

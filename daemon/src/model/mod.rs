@@ -27,6 +27,7 @@ macro_rules! named {
 }
 
 mod annotations;
+mod change;
 pub(crate) mod condition;
 mod ids;
 mod loss;
@@ -45,8 +46,10 @@ pub(crate) mod text;
 mod time;
 mod timeline;
 mod traffic;
+pub(crate) mod wording;
 
 pub use annotations::*;
+pub use change::*;
 pub use ids::*;
 pub use loss::*;
 pub use metadata::*;

@@ -4,7 +4,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Reason, Role, TrafficMark, Trigger};
+use super::{Cause, Reason, Role, SpecChange, TrafficMark, Trigger};
 
 /// The Event annotation that holds a [`Timeline`] as JSON.
 pub const TIMELINE_ANNOTATION: &str = "exitwatch.io/timeline";
@@ -38,6 +38,9 @@ pub struct Timeline {
     /// Absent for a pod with no Service port.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub traffic: Option<TrafficMark>,
+    /// Tells a pod with no traffic to measure from one whose daemon is too old to measure any.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub nothing_to_measure: bool,
 }
 
 impl Timeline {
@@ -111,6 +114,9 @@ pub struct FindingNote {
     /// The reason of the finding that explains this one, and whose fix is to be applied first.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub follows_from: Option<Reason>,
+    /// Its fix, where that is a change to the pod's spec.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub change: Option<SpecChange>,
     /// What happened, then `Fix: ` and the one change to make.
     pub note: String,
 }

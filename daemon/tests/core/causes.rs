@@ -1,5 +1,7 @@
 //! Findings from a container's processes: a shape that must get each, and its near misses.
 
+use std::slice;
+
 use exitwatch::model::*;
 use proptest::prelude::*;
 use serde_json::json;
@@ -36,7 +38,10 @@ fn node() -> Process {
 
 /// A deleted pod whose one container has just been sent that signal. The first process is its main.
 fn stopping(signal: u8, processes: &[Process]) -> World {
-    let mut world = pod(vec![app()]).port(8080).running();
+    stop(pod(vec![app()]).port(8080).running(), signal, processes)
+}
+
+fn stop(mut world: World, signal: u8, processes: &[Process]) -> World {
     world.counters.work = true;
     world.delete();
     world.settle();
@@ -124,12 +129,12 @@ fn killed_with_wrapper() {
                 "no handler",
             ),
             (
-                under(&tini, &deaf).exiting(143, &[deaf.clone()]),
+                under(&tini, &deaf).exiting(143, slice::from_ref(&deaf)),
                 "for which it has no handler yet",
                 "never ran",
             ),
             (
-                under(&tini, &worker).exiting(143, &[worker.clone()]),
+                under(&tini, &worker).exiting(143, slice::from_ref(&worker)),
                 "has a handler for SIGTERM that never ran",
                 "port",
             ),
@@ -139,7 +144,7 @@ fn killed_with_wrapper() {
                 "never",
             ),
             (
-                (under(&trapping(), &worker).passing_on(3)).exiting(0, &[worker.clone()]),
+                (under(&trapping(), &worker).passing_on(3)).exiting(0, slice::from_ref(&worker)),
                 "still handling its stop signal",
                 "exec",
             ),
@@ -160,7 +165,7 @@ fn killed_with_wrapper() {
     assert_none([
         (stopping(TERM, &[trapping(), sleep.clone()]).passing_on(3)).exiting(0, &[sleep]),
         under(&trapping(), &node()).passing_on(3).exiting(0, &[]),
-        stopping(TERM, &[master, exporter.clone()]).exiting(0, &[exporter.clone()]),
+        stopping(TERM, &[master, exporter.clone()]).exiting(0, slice::from_ref(&exporter)),
         beside_a_helper.passing_on(3).exiting(0, &[exporter]),
     ]);
 }
@@ -285,6 +290,28 @@ fn killed_at_deadline_tells_who_never_began_to_stop() {
             (supervised.closing_its_port(), "cannot tell what", "never"),
         ]
         .map(|(world, says, never)| (world.killed_at_the_deadline(), says, never)),
+    );
+}
+
+#[test]
+fn a_reload_from_long_before_is_no_stop_signal() {
+    let after_an_earlier = |signal| {
+        let mut world = pod(vec![app()]).port(8080).running();
+        let (id, sender) = (3, "kill".into());
+        world.process(0, ProcessEvent::Signalled { id, signal, sender });
+        world.pass(60_000);
+        stop(world, TERM, &[trapping(), node()]).exiting(0, &[node()])
+    };
+    assert_notes(
+        Reason::KilledWithWrapper,
+        [
+            (after_an_earlier(1), "was never signalled", "SIGHUP"),
+            (
+                after_an_earlier(TERM),
+                "cannot tell whether",
+                "had been sent",
+            ),
+        ],
     );
 }
 

@@ -36,6 +36,10 @@ const MAX_FILES: u64 = 4 * BATCH;
 const MAX_FURTHER_BATCHES: u64 = 9;
 /// Of each sort: those that listen, those with connections only, and those with a handler only.
 const MAX_KILLED: u8 = 16;
+/// The kernel kills a container's processes with interrupts off, however many there are. So after
+/// this many with large tables, only the start of each table is read, where listeners usually are.
+const MAX_KILLED_READ_IN_FULL: u16 = 32;
+const FEW_FILES: u64 = 64;
 
 #[repr(C)]
 struct Walk {
@@ -143,7 +147,14 @@ impl Walk {
         snapshot.handles = handled_signals(task);
         self.described = described + 1;
         let (files, count) = open_files(task);
-        (self.next_file, self.files_end) = (files, files + 8 * MAX_FILES.min(count.into()));
+        let mut most = MAX_FILES;
+        if matches!(self.header.kind, ProcessKind::KilledWithMain) && u64::from(count) > FEW_FILES {
+            match family.killed_read_in_full < MAX_KILLED_READ_IN_FULL {
+                true => family.killed_read_in_full += 1,
+                false => most = FEW_FILES,
+            }
+        }
+        (self.next_file, self.files_end) = (files, files + 8 * most.min(count.into()));
         Some(())
     }
 

@@ -19,5 +19,5 @@ static STEPS: ProgramArray = ProgramArray::with_max_entries(2, 0);
 #[inline(always)]
 pub fn continue_with(step: u32, context: &RawTracePointContext) {
     // SAFETY: nothing on the stack needs dropping.
-    let _ = unsafe { STEPS.tail_call(context, step) };
+    unsafe { STEPS.tail_call(context, step) };
 }

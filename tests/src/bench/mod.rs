@@ -4,6 +4,7 @@ mod burst;
 mod chart;
 mod costs;
 mod eviction;
+mod folding;
 mod footprint;
 mod latency;
 mod precedence;
@@ -84,6 +85,8 @@ enum Section {
     Memory,
     /// The daemon's own share while it lists 20,000 Services and 3,000 finished pods
     Relist,
+    /// `exitwatch report` on 100,000 summaries
+    Folding,
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -109,6 +112,7 @@ pub fn run(args: &Args) -> Result<()> {
             Section::Idle => footprint::idle(pods, args.idle),
             Section::Memory => footprint::memory(pods),
             Section::Relist => relist::measure(pods),
+            Section::Folding => folding::measure()?,
         };
         eprintln!("  done in {:.0?}", began.elapsed());
         report.add(section, results);

@@ -171,8 +171,11 @@ pub fn pod() -> Pod {
 /// The binary itself, which Cargo builds beside the folder that holds the tests.
 #[track_caller]
 pub fn binary() -> PathBuf {
-    let test = std::env::current_exe().expect("this program's path");
-    let binary = std::fs::canonicalize(test.with_file_name("../exitwatch"));
+    let program = std::env::current_exe().expect("this program's path");
+    // Tests are a folder below it, and the demo and the benchmark are beside it.
+    let mut folders = program.ancestors().skip(1);
+    let folder = folders.find(|folder| !folder.ends_with("deps"));
+    let binary = std::fs::canonicalize(folder.expect("a folder").join("exitwatch"));
     binary.expect("the exitwatch binary: use `cargo xtask test`")
 }
 

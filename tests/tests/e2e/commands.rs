@@ -1,42 +1,20 @@
 //! `exitwatch explain` and `exitwatch check`, run as a user runs them.
 
-use std::os::unix::fs::symlink;
 use std::process::Command;
 use std::{env, fs};
 
 use exitwatch_tests::harness::{cluster::NODE_FILES, *};
 
-struct Output {
-    code: Option<i32>,
-    out: String,
-    err: String,
-}
-
-fn output(command: &mut Command) -> Output {
-    let output = command
-        .env("KUBECONFIG", format!("{NODE_FILES}/admin.conf"))
-        .output()
-        .unwrap();
-    let [out, err] = [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
-    let code = output.status.code();
-    println!("{command:?}\n{out}{err}");
-    Output { code, out, err }
-}
+use crate::advice::{accepted, delete_under};
 
 fn exitwatch(args: &[&str]) -> Output {
-    output(Command::new(daemon::binary()).args(args))
+    Output::of(&mut exitwatch_tests::harness::exitwatch(args))
 }
 
 fn explain(node: &Namespace, args: &[&str]) -> Output {
-    exitwatch(&[&["explain", "-n", &node.name], args].concat())
-}
-
-#[track_caller]
-fn assert_says(text: &str, phrases: &[&str]) {
-    let text = Vec::from_iter(text.split_whitespace()).join(" ");
-    for phrase in phrases {
-        assert!(text.contains(phrase), "{phrase:?} is not in: {text}");
-    }
+    let shown = node.exitwatch(&[&["explain"], args].concat());
+    println!("{}{}", shown.out, shown.err);
+    shown
 }
 
 /// A kubeconfig for the namespace's default service account, which starts with no rights.
@@ -105,11 +83,10 @@ fn explain_draws_a_shutdown_after_the_pod_is_gone() {
     );
     assert_eq!(timeline["containers"][2]["exit"]["cause"], "deadline");
 
-    let folder = tempfile::tempdir().unwrap();
-    symlink(daemon::binary(), folder.path().join("kubectl-exitwatch")).unwrap();
-    let path = format!("{}:{}", folder.path().display(), env::var("PATH").unwrap());
+    let folder = daemon::binary().with_file_name("");
+    let path = format!("{}:{}", folder.display(), env::var("PATH").unwrap());
     let args = ["exitwatch", "explain", "web", "-n", &node.name];
-    let plugin = output(Command::new("kubectl").env("PATH", path).args(args));
+    let plugin = Output::of(Command::new("kubectl").env("PATH", path).args(args));
     assert_eq!(plugin.out, shown.out);
 }
 
@@ -144,6 +121,12 @@ fn explain_shows_each_pod_of_a_workload_with_findings_that_had_no_event() {
     assert_says(&shown, &[&pods[0].name, &pods[1].name, "of deployment/web"]);
     assert_eq!(shown.matches("Warning SidecarFailed (side)").count(), 2);
     assert!(!shown.contains(&report.name));
+    let replica_set = format!("replicaset/{}", pods[0].name.rsplit_once('-').unwrap().0);
+    assert_eq!(explain(&node, &[&replica_set]).out, shown);
+    assert_says(
+        &explain(&node, &["web"]).err,
+        &["Did you mean deployment/web?"],
+    );
 
     let latest = explain(&node, &["deploy", "web", "--limit=1"]);
     assert_eq!(latest.out.matches("pod/web-").count(), 1);
@@ -153,6 +136,32 @@ fn explain_shows_each_pod_of_a_workload_with_findings_that_had_no_event() {
         &shown,
         &[&report.name, "F (pod) its main containers finished"],
     );
+}
+
+#[test]
+fn explain_tells_one_story_with_the_kubelets_events_in_it() {
+    let node = Lease::shared();
+    let wrapped = nodejs(Shutdown::Drain)
+        .started_by("trap 'exit 0' TERM; node /tmp/web.js & wait")
+        .pre_stop(shell_action("exit 1"));
+    let web = [node.start(crate::lost_connections::web("web", wrapped))];
+    delete_under(&web, |pod| accepted(pod, "/60", 1));
+    web[0].wait_event("ShutdownSummary");
+    let shown = wait_for("the kubelet's Event", || {
+        Some(explain(&node, &["web"]).out).filter(|text| text.contains("FailedPreStopHook"))
+    });
+    let story = [
+        "Root cause: KilledWithWrapper (app). It led to ConnectionsCut.",
+        "deleted\n",
+        "kubelet FailedPreStopHook",
+        "sent SIGTERM",
+        "exited (exit code 0)",
+        "Warning KilledWithWrapper (app)",
+        "  Warning ConnectionsCut (app)",
+    ];
+    let places = story.map(|phrase| shown.find(phrase).expect(phrase));
+    assert!(places.is_sorted(), "{shown}");
+    assert_eq!(shown.matches("Fix: ").count(), 1, "{shown}");
 }
 
 #[test]
@@ -214,6 +223,7 @@ fn check_passes_where_the_chart_is_installed() {
         "capabilities",
         "cgroups",
         "probes",
+        "children",
         "catalog",
         "api",
         "rbac",

@@ -15,17 +15,17 @@ const TOP_LEVEL: &[Layer] = &[
     Together(&["model"]),
     Together(&["catalog"]),
     Together(&["core"]),
-    Apart(&["clock", "error_chain"]),
+    Apart(&["clock", "error_chain", "terminal"]),
     Apart(&["kubeconfig", "metrics"]),
-    Apart(&["api", "consul", "http", "kernel", "prober"]),
+    Apart(&["api", "consul", "history", "http", "kernel", "prober"]),
     Together(&["settings"]),
-    Apart(&["check", "explain", "run"]),
+    Apart(&["check", "explain", "report", "run", "suggest"]),
     Together(&["cli"]),
 ];
 
 /// Lowest first. `core/mod.rs`, and any module that is not listed, is above them all.
 const CORE: &[Layer] = &[
-    Together(&["wording", "config", "messages", "output"]),
+    Together(&["config", "messages", "output"]),
     Together(&["facts"]),
     Together(&["assess"]),
     Apart(&["withdrawal", "findings", "probing"]),

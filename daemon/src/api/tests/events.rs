@@ -42,6 +42,7 @@ fn notice(namespace: &str, workload: &str, number: usize) -> Notice {
         container: None,
         reason: Reason::SidecarFailed,
         note: format!("{namespace}/{workload} {number}"),
+        change: None,
         timeline: None,
     }
 }
@@ -283,5 +284,6 @@ async fn a_dropped_timeline_is_logged() {
     });
     let log = std::fs::read_to_string(log).unwrap();
     assert_eq!(log.lines().count(), 1, "{log}");
-    assert!(log.contains("shutdown pod=shop/pod-7 timeline={"), "{log}");
+    let fields = r#"pod=shop/pod-7 uid=u1 workload="deployment/web" node="node" timeline={"#;
+    assert!(log.contains(fields), "{log}");
 }

@@ -95,7 +95,7 @@ pub fn served_a_finished_job(pod: &PodState, calls: &[Call], callee: usize) -> b
         let mut instances = container.instances.iter();
         container.spec.kind == Kind::Regular
             && !pod.is_known_sidecar(container)
-            && instances.any(|instance| instance.has_ended())
+            && instances.any(|instance| instance.has_succeeded())
     };
     let is_called = |from, to| calls.iter().any(|c| (c.caller, c.callee) == (from, to));
     let mut containers = pod.containers.iter().enumerate();

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     core::messages::Action,
-    model::{ContainerId, Inventory, Mode, NodeInput, PodUid, Sample, Time},
+    model::{Change, ContainerId, Inventory, Mode, NodeInput, PodUid, Sample, Time},
 };
 
 const HIDDEN: &str = "the node does not show the pod's containers, as with gVisor or Kata, so only its status is followed";
@@ -22,6 +22,12 @@ impl Facts {
         actions: &mut Vec<Action>,
     ) -> Touched {
         match report {
+            // It can come after its pod has retired, and nothing would ever end a record made of it.
+            NodeInput::Container {
+                container,
+                change: Change::Process(_),
+                ..
+            } if !self.index.knows(&container) => Touched::new(),
             NodeInput::Container {
                 at,
                 pod,

@@ -42,6 +42,10 @@ impl ContainerIndex {
         self.owners.get(id)
     }
 
+    pub(super) fn knows(&self, id: &ContainerId) -> bool {
+        self.owners.contains_key(id) || self.unclaimed.contains_key(id)
+    }
+
     pub fn len(&self) -> usize {
         self.owners.len() + self.unclaimed.len()
     }

@@ -196,6 +196,14 @@ impl ContainerInstance {
         self.end_time().is_some()
     }
 
+    pub fn has_succeeded(&self) -> bool {
+        match (self.liveness, &self.termination) {
+            (_, Some((termination, _))) => termination.code == 0,
+            (Liveness::Exited { ending, .. }, None) => ending == Ending::Code(0),
+            _ => false,
+        }
+    }
+
     /// Whether the node shows it running.
     pub fn is_alive(&self) -> bool {
         self.liveness == Liveness::Running && self.termination.is_none()

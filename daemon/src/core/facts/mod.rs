@@ -25,7 +25,7 @@ pub use self::{
     pod::PodState,
     ports::Port,
     probes::{DRAIN_SHOWS_WITHIN, FailureStreak, PortAnswer},
-    processes::{Asked, Family, Processes},
+    processes::{Asked, Family},
     store::Facts,
     traffic::{Endpoints, SOCKETS_COUNTED_WITHIN},
 };

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use crate::model::{Process, ProcessEvent, Time};
 
 const SIGNALS_KEPT: usize = 64;
+/// HUP, USR1, USR2 and WINCH, with which running programs are told to reload or to reopen logs.
+const RELOADS: [u8; 4] = [1, 10, 12, 28];
 const KILLED_KEPT: usize = 16;
 const CALLED_PORTS_KEPT: usize = 64;
 
@@ -12,8 +14,8 @@ const CALLED_PORTS_KEPT: usize = 64;
 pub struct Processes {
     /// As its latest stop signal found them.
     pub family: Option<Family>,
-    /// The first signal that each process under the main one has had since then.
-    signals: BTreeMap<u32, PassedSignal>,
+    /// The signals that processes under the main one have had, oldest first.
+    signals: Vec<PassedSignal>,
     has_more_signals: bool,
     pub killed_with_main: Vec<Process>,
     pub oom_kills: Option<OomKills>,
@@ -30,6 +32,7 @@ pub struct Family {
 
 #[derive(Debug)]
 pub struct PassedSignal {
+    target: u32,
     pub at: Time,
     pub number: u8,
     pub sender: String,
@@ -53,7 +56,7 @@ pub struct OomKills {
 impl Processes {
     pub(super) const NONE: &Self = &Self {
         family: None,
-        signals: BTreeMap::new(),
+        signals: Vec::new(),
         has_more_signals: false,
         killed_with_main: Vec::new(),
         oom_kills: None,
@@ -70,9 +73,12 @@ impl Processes {
             }
             ProcessEvent::SignalsOmitted => self.has_more_signals = true,
             ProcessEvent::Signalled { id, signal, sender } => {
-                let number = signal;
-                let passed = PassedSignal { at, number, sender };
-                self.signals.entry(id).or_insert(passed);
+                self.signals.push(PassedSignal {
+                    target: id,
+                    at,
+                    number: signal,
+                    sender,
+                });
             }
             ProcessEvent::KilledWithMain(process) => {
                 self.killed_with_main.push(process);
@@ -96,10 +102,16 @@ impl Processes {
         }
     }
 
-    pub fn asked(&self, process: &Process) -> Asked<'_> {
-        match self.signals.get(&process.id) {
+    /// Only a signal from `since` on belongs to this stop.
+    pub fn asked(&self, process: &Process, since: Time) -> Asked<'_> {
+        let mut signals = self.signals.iter().filter(|s| s.target == process.id);
+        // The node does not report a repeat, so an earlier signal may hide one.
+        let may_hide_one = signals.clone().any(|s| !RELOADS.contains(&s.number));
+        match signals.find(|signal| signal.at >= since) {
             Some(signal) => Asked::By(signal),
-            None if self.has_more_signals || self.family.is_none() => Asked::Unknown,
+            None if may_hide_one || self.has_more_signals || self.family.is_none() => {
+                Asked::Unknown
+            }
             None => Asked::Never,
         }
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     core::{assess::ContainerView, facts::ContainerInstance, messages::ContainerRef},
-    model::{ContainerId, Reason, Time},
+    model::{ContainerId, Reason, SpecChange, Time},
 };
 
 #[derive(Clone, Debug)]
@@ -28,40 +28,12 @@ pub struct Finding {
 pub enum Fix {
     /// A change to the pod's spec.
     Spec(SpecChange),
+    /// The same, in words that suit a sidecar which may not be in the pod's template.
+    SpecInWords(SpecChange, String),
     /// One that belongs in the image, the code or the cluster, or whose value is not known.
     Advice(String),
     /// The same, with shell commands that undo the harm done so far.
     AdviceAndCommands(String, Vec<String>),
-}
-
-#[derive(Clone, Debug)]
-pub enum SpecChange {
-    /// Move it to `initContainers` with `restartPolicy: Always`, and drop its preStop hook if asked.
-    MakeNativeSidecar {
-        container: Arc<str>,
-        drop_hook: bool,
-    },
-    RemovePreStopHook {
-        container: Arc<str>,
-    },
-    /// Of one container, or else of the pod.
-    RaiseMemoryLimit {
-        container: Option<Arc<str>>,
-        above: String,
-    },
-    /// Have each of these sleep that long at the start of its preStop hook.
-    PreStopSleep {
-        containers: Vec<Arc<str>>,
-        seconds: u64,
-        /// One of them has a hook already.
-        has_hook: bool,
-        /// The `terminationGracePeriodSeconds` that this needs, if the pod's is too short.
-        grace_seconds: Option<u64>,
-    },
-    /// Set `exitwatch.io/serving-containers`.
-    NameServingContainers {
-        containers: Vec<Arc<str>>,
-    },
 }
 
 impl Fix {
@@ -72,9 +44,18 @@ impl Fix {
     /// The catalog's own fix for this sidecar if it has one, and otherwise this one.
     pub fn or_the_catalogs(self, reason: Reason, container: &ContainerView) -> Self {
         let sidecar = container.catalog.as_ref();
-        sidecar
-            .and_then(|s| s.fix(reason))
-            .map_or(self, Self::advice)
+        match (sidecar.and_then(|s| s.fix(reason)), self.change()) {
+            (None, _) => self,
+            (Some(words), None) => Self::advice(words),
+            (Some(words), Some(change)) => Self::SpecInWords(change.clone(), words.into()),
+        }
+    }
+
+    pub fn change(&self) -> Option<&SpecChange> {
+        match self {
+            Self::Spec(change) | Self::SpecInWords(change, _) => Some(change),
+            Self::Advice(_) | Self::AdviceAndCommands(..) => None,
+        }
     }
 }
 

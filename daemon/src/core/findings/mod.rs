@@ -6,6 +6,6 @@ mod reported;
 mod rules;
 
 pub use self::{
-    finding::{Finding, Fix, SpecChange},
+    finding::{Finding, Fix},
     reported::ReportedFindings,
 };

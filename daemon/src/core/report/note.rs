@@ -3,11 +3,11 @@
 use crate::{
     core::{
         facts::PodState,
-        findings::{Finding, Fix, SpecChange},
+        findings::{Finding, Fix},
         messages::{ContainerRef, Notice},
     },
     model::{
-        Reason, SERVING_CONTAINERS,
+        Reason, SERVING_CONTAINERS, SpecChange,
         text::{printable, truncated},
     },
 };
@@ -30,6 +30,7 @@ pub fn notice(
         container,
         reason,
         note: shortened(&printable(text), NOTE_LIMIT),
+        change: None,
         timeline: None,
     }
 }
@@ -46,7 +47,7 @@ fn sentences(fix: &Fix) -> String {
     let sentence = |text: &str| format!("{}.", text.trim_end().trim_end_matches('.'));
     match fix {
         Fix::Spec(change) => sentence(&instruction(change)),
-        Fix::Advice(advice) => sentence(advice),
+        Fix::Advice(advice) | Fix::SpecInWords(_, advice) => sentence(advice),
         Fix::AdviceAndCommands(advice, commands) => {
             // Whole, last and with no full stop, so that they can be copied.
             let mut room = COMMANDS_LIMIT;

@@ -5,10 +5,9 @@ use std::time::Duration;
 use crate::{
     core::{
         assess::{Assessment, Serving},
-        findings::{Finding, Fix, SpecChange},
-        wording::listed,
+        findings::{Finding, Fix},
     },
-    model::{Reason, Role},
+    model::{Reason, Role, SpecChange, wording::listed},
 };
 
 /// Containers that stop together exit within this time of each other.

@@ -190,7 +190,8 @@ fn report_finding(finding: Finding, pod: &Assessment, limit: &mut RateLimit, out
     if limit.admits(object, &finding.subject, reason, pod.now) {
         let text = render(&finding);
         let notice = notice(pod.pod, reason, finding.container, &text);
-        out.push(Action::Publish(notice));
+        let change = finding.fix.change().cloned().map(Box::new);
+        out.push(Action::Publish(Notice { change, ..notice }));
     }
     out.count(Sample::Finding {
         workload: object.workload(),

@@ -5,13 +5,13 @@ use std::time::Duration;
 use super::{note::render, traffic, withdrawals::LatestWithdrawal};
 use crate::{
     core::{
-        assess::{Assessment, ContainerView, Deadline, PodStop},
+        assess::{Assessment, ContainerView, Deadline, PodStop, Traffic},
         findings::Finding,
-        wording::{listed, signal_name, spoken},
     },
     model::{
         Cause, ContainerTimeline, ExitMark, FindingNote, GraceBasis, SignalMark, Stop, Time,
         Timeline, WithdrawalMark,
+        wording::{listed, signal_name, spoken},
     },
 };
 
@@ -93,6 +93,7 @@ pub fn timeline(
             .find_map(|key| labels.get(*key))
             .cloned(),
         traffic: traffic::mark(pod),
+        nothing_to_measure: matches!(pod.traffic, Traffic::NotApplicable),
     }
 }
 
@@ -126,6 +127,7 @@ fn finding_note(finding: &Finding) -> FindingNote {
         container: (!finding.subject.is_empty()).then(|| finding.subject.to_string()),
         warning: Some(finding.reason.is_warning()),
         follows_from: finding.follows_from,
+        change: finding.fix.change().cloned(),
         note: render(finding),
     }
 }

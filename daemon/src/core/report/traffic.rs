@@ -6,9 +6,11 @@ use crate::{
         facts::Endpoints,
         messages::Moment,
         output::Output,
+    },
+    model::{
+        LossKind, PodTraffic, Role, Sample, ShutdownResult, TrafficCounts, TrafficMark,
         wording::counted,
     },
-    model::{LossKind, PodTraffic, Role, Sample, ShutdownResult, TrafficCounts, TrafficMark},
 };
 
 pub fn count(pod: &Assessment, stop: PodStop, out: &mut Output) {

@@ -13,9 +13,8 @@ use crate::{
         messages::{Action, Case, Notice},
         output::Output,
         withdrawal::Transition,
-        wording::spoken,
     },
-    model::{Mode, Outcome, Reason, Sample, Time, Trigger},
+    model::{Mode, Outcome, Reason, Sample, Time, Trigger, wording::spoken},
 };
 
 /// A grace period can last for hours, and the Event should not wait for all of it.

@@ -1,27 +1,26 @@
-use k8s_openapi::api::core::v1::Event;
 use serde_json::{Value, json};
 
-use crate::explain::{render, report::Report, text::Terminal};
-
-/// As the first release stored it. Every later release must open it: never edit it.
-pub const VERSION_1: &str = include_str!("../timeline-v1.json");
+pub use crate::history::fixtures::VERSION_1;
+use crate::{
+    explain::{render, report::Report},
+    history::fixtures,
+    terminal::Terminal,
+};
 
 pub const PLAIN: Terminal = Terminal {
     width: 80,
     colour: false,
 };
 
-pub fn event(uid: &str, reason: &str, container: &str, note: &str, annotations: Value) -> Event {
+pub fn event(uid: &str, reason: &str, container: &str, note: &str, annotations: Value) -> Value {
     let path = (!container.is_empty()).then(|| format!("spec.containers{{{container}}}"));
-    let event = json!({
-        "metadata": {"namespace": "shop", "annotations": annotations},
-        "involvedObject": {"name": "web-0", "uid": uid, "fieldPath": path},
-        "type": "Warning", "reason": reason, "message": note,
-    });
-    serde_json::from_value(event).unwrap()
+    let mut event = fixtures::event("web-0", reason, annotations);
+    event["involvedObject"] = json!({"name": "web-0", "uid": uid, "fieldPath": path});
+    (event["type"], event["message"]) = (json!("Warning"), json!(note));
+    event
 }
 
-pub fn summary(uid: &str, timeline: &str) -> Event {
+pub fn summary(uid: &str, timeline: &str) -> Value {
     let annotations = json!({
         "exitwatch.io/timeline": timeline,
         "exitwatch.io/workload": "statefulset/web",
@@ -29,8 +28,12 @@ pub fn summary(uid: &str, timeline: &str) -> Event {
     event(uid, "ShutdownSummary", "", "It stopped.", annotations)
 }
 
-pub fn draw(events: Vec<Event>) -> String {
-    render::all(&Report::gather(events), PLAIN)
+pub fn gather(events: Vec<Value>) -> Vec<Report> {
+    Report::gather(fixtures::entries(&events))
+}
+
+pub fn draw(events: Vec<Value>) -> String {
+    render::all(&gather(events), PLAIN)
 }
 
 /// The first release's timeline, to be edited.

@@ -1,19 +1,22 @@
 mod events;
 mod grace;
 mod newer_writers;
+mod story;
 mod traffic;
 
 use proptest::prelude::*;
 use serde_json::json;
 
-use super::{text::Ink, timeline::Timeline, *};
-use events::{PLAIN, VERSION_1, draw, event, summary};
+use super::*;
+use crate::{history::timeline::Timeline, terminal::Ink};
+use events::{PLAIN, VERSION_1, draw, event, gather, summary};
 
 #[test]
 fn a_version_1_timeline_is_drawn() {
     let expected = "\
 pod/web-0 of statefulset/web in shop
 deleted 2026-03-01 12:00:00 UTC; took 30.0 s of a 30 s grace period
+Main finding: SigtermIgnored (logs).
 
          0 s                                            30 s
   (pod)  D       W                                         |
@@ -29,6 +32,8 @@ deleted 2026-03-01 12:00:00 UTC; took 30.0 s of a 30 s grace period
    +12.400 s  X  app    exited (exit code 0)
    +30.020 s  K  logs   killed at the deadline (exit code 137)
 
+Its lost connections are unmeasured.
+
 Warning SigtermIgnored (logs)
   The kernel dropped the SIGTERM sent to logs, whose main process has no handler
   for it.
@@ -39,7 +44,7 @@ Warning SigtermIgnored (logs)
 
 #[test]
 fn a_finding_shows_once_and_later_events_are_added() {
-    let reports = Report::gather(vec![
+    let reports = gather(vec![
         event("u1", "SigtermIgnored", "logs", "Dropped.", json!({})),
         summary("u1", VERSION_1),
         event("u1", "StaleRegistration", "", "Listed.", json!({})),
@@ -51,7 +56,7 @@ fn a_finding_shows_once_and_later_events_are_added() {
 #[test]
 fn pods_of_one_name_stay_apart_with_the_latest_last() {
     let later = VERSION_1.replace("2026-03-01", "2026-03-02");
-    let reports = Report::gather(vec![summary("a", &later), summary("b", VERSION_1)]);
+    let reports = gather(vec![summary("a", &later), summary("b", VERSION_1)]);
     let uids: Vec<_> = reports.iter().map(|report| &report.uid).collect();
     assert_eq!(uids, ["b", "a"]);
 }
@@ -78,8 +83,8 @@ fn no_event_can_send_the_terminal_a_control_character() {
         .replace("SIGTERM", escaped);
     let annotations = json!({"exitwatch.io/workload": raw});
     let mut forged = event(raw, raw, raw, raw, annotations);
-    forged.involved_object.name = Some(raw.into());
-    let reports = Report::gather(vec![forged, summary("u1", &timeline)]);
+    forged["involvedObject"]["name"] = json!(raw);
+    let reports = gather(vec![forged, summary("u1", &timeline)]);
     let json = serde_json::to_string(&reports).unwrap();
     for output in [render::all(&reports, PLAIN), json] {
         assert!(output.contains("\u{fffd}[2J"));
@@ -118,37 +123,6 @@ fn colours_are_the_basic_ansi_ones() {
     assert_eq!(coloured.paint(Ink::Plain, "a"), "a");
 }
 
-#[test]
-fn targets_are_named_as_kubectl_names_them() {
-    for (written, meant) in [
-        ("web-0", "pod/web-0"),
-        ("pods/web-0", "pod/web-0"),
-        ("deploy/web", "deployment/web"),
-        ("Deployment.apps/web.v2", "deployment/web.v2"),
-        ("sts/web", "statefulset/web"),
-        ("ds/web", "daemonset/web"),
-        ("jobs/report", "job/report"),
-    ] {
-        assert_eq!(Target::parse(written).unwrap().to_string(), meant);
-    }
-    assert!(matches!(Target::parse("svc/web"), Err(Error::Kind(_))));
-    for written in ["", "pod/", "a,b=c", "pod/../x", "Web"] {
-        assert!(matches!(Target::parse(written), Err(Error::Name(_))));
-    }
-}
-
-#[test]
-fn a_cronjobs_run_is_found_by_either_name() {
-    let annotations = json!({
-        "exitwatch.io/workload": "cronjob/report",
-        "exitwatch.io/job": "report-29000000",
-    });
-    let event = event("u1", "OOMKilled", "", "", annotations);
-    let covers = |target| Target::parse(target).unwrap().covers(&event);
-    assert!(covers("cronjob/report") && covers("job/report-29000000"));
-    assert!(!covers("job/report") && !covers("deployment/report"));
-}
-
 proptest! {
     #[test]
     fn any_times_and_names_give_rows_that_fit(
@@ -168,7 +142,7 @@ proptest! {
         app.listener_closed_ms = Some(times[2]);
         app.exit.as_mut().unwrap().at_ms = times[3];
         let timeline = Timeline::read(&serde_json::to_string(&timeline).unwrap()).unwrap();
-        let lines = chart::draw(&timeline, Terminal { width, colour: false });
+        let lines = chart::draw(&timeline, &[], Terminal { width, colour: false });
         prop_assert!(lines[..4].iter().all(|line| line.chars().count() <= width));
         prop_assert!(['T', 'L', 'X'].iter().all(|&symbol| lines[2].contains(symbol)));
     }

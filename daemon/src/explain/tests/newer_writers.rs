@@ -1,11 +1,11 @@
 use serde_json::{Value, json};
 
-use super::events::{VERSION_1, draw_timeline, summary, version_1};
-use crate::{explain::report::Report, model};
+use super::events::{VERSION_1, draw_timeline, gather, summary, version_1};
+use crate::model;
 
 /// The timeline as `-o json` prints it.
 fn printed(stored: &str) -> String {
-    serde_json::to_string(&Report::gather(vec![summary("u1", stored)])[0].timeline).unwrap()
+    serde_json::to_string(&gather(vec![summary("u1", stored)])[0].timeline).unwrap()
 }
 
 fn parsed(text: &str) -> Value {

@@ -193,7 +193,7 @@ impl Watcher {
         match record.event {
             Event::Created(None) => self.maps.forget(record.cgroup),
             Event::Throttled => self.throttled.insert(record.cgroup),
-            Event::Exited(_) => {
+            Event::Signalled(_) | Event::Exited(_) => {
                 if let Some((at, asked)) = self.processes.take_asked(record.cgroup) {
                     self.table.report_now(at, record.cgroup, asked);
                 }

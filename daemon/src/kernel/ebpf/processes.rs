@@ -121,8 +121,8 @@ impl Processes {
         Some(name.report(record.at, Change::Process(record.event.into())))
     }
 
-    /// Takes out the container's latest `Asked`, which alone goes ahead of its exit: it tells the
-    /// reader that more may follow.
+    /// Takes out the container's latest `Asked`, which alone goes ahead of its stop signal and its
+    /// exit: it words the findings about those, and tells the reader that more may follow.
     pub fn take_asked(&mut self, cgroup: u64) -> Option<(Time, ProcessEvent)> {
         self.read_all();
         let is_asked = |record: &Waiting| {

@@ -10,9 +10,11 @@ use crate::{
     core::{
         assess::{Assessment, ContainerView, Serving, ShutdownCost, Tail, kept_alive_until},
         findings::finding::{Finding, Fix},
+    },
+    model::{
+        Cause, PortTraffic, Reason, Time,
         wording::{counted, listed, spoken},
     },
-    model::{Cause, PortTraffic, Reason, Time},
 };
 
 pub fn refused(pod: &Assessment) -> Vec<Finding> {

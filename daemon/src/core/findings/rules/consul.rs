@@ -4,9 +4,11 @@ use crate::{
     core::{
         assess::Assessment,
         findings::finding::{Finding, Fix},
+    },
+    model::{
+        Reason,
         wording::{listed, spoken},
     },
-    model::Reason,
 };
 
 pub fn stale_registration(pod: &Assessment) -> Vec<Finding> {

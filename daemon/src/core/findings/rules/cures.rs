@@ -3,14 +3,14 @@
 use crate::{
     core::{
         assess::{Assessment, ContainerView, Deadline},
-        findings::finding::{Fix, SpecChange},
+        findings::finding::Fix,
+    },
+    model::{
+        Kind, Reason, Role, SpecChange,
         wording::{listed, signal_name, spoken},
     },
-    model::{Kind, Reason, Role},
 };
 
-pub const COVER_THE_HOOK: &str =
-    "make terminationGracePeriodSeconds cover the hook and the shutdown together";
 pub const FIND_WHY_IT_WAS_STOPPED: &str =
     "find in the pod's Events why the kubelet stopped it, and remove that cause";
 pub const DO_NOT_FORCE: &str = "give the pod a grace period, and delete it without --force";
@@ -61,22 +61,23 @@ pub fn is_proxy(container: &ContainerView) -> bool {
 }
 
 pub fn make_native(container: &ContainerView, drop_hook: bool) -> Fix {
-    if container.in_catalog(|sidecar| sidecar.may_be_injected()) {
-        return Fix::Advice(format!(
-            "run {} as a native sidecar (initContainers, with restartPolicy: Always){}; if a webhook injects it, that is a setting of the injector",
-            container.name(),
-            if drop_hook {
-                " with no preStop hook"
-            } else {
-                ""
-            },
-        ));
-    }
-    let container = container.spec.name.clone();
-    Fix::Spec(SpecChange::MakeNativeSidecar {
-        container,
+    let change = SpecChange::MakeNativeSidecar {
+        container: container.spec.name.clone(),
         drop_hook,
-    })
+    };
+    if !container.in_catalog(|sidecar| sidecar.may_be_injected()) {
+        return Fix::Spec(change);
+    }
+    let words = format!(
+        "run {} as a native sidecar (initContainers, with restartPolicy: Always){}; if a webhook injects it, that is a setting of the injector",
+        container.name(),
+        if drop_hook {
+            " with no preStop hook"
+        } else {
+            ""
+        },
+    );
+    Fix::SpecInWords(change, words)
 }
 
 pub fn remove_hook(container: &ContainerView) -> Fix {

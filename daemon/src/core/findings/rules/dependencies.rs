@@ -4,15 +4,17 @@ use std::time::Duration;
 
 use super::{
     cures::{is_needed_sidecar, outlive_its_callers},
-    sleeps::{cure_that_no_sleep_is, seconds_past, sleep_of, sleep_past, whole_seconds},
+    sleeps::{cure_that_no_sleep_is, seconds_past, sleep_of, sleep_past},
 };
 use crate::{
     core::{
         assess::{Assessment, ContainerView, Refusals, Serving, ShutdownCost},
         findings::finding::{Finding, Fix},
+    },
+    model::{
+        Cause, Kind, Reason, whole_seconds,
         wording::{counted, spoken},
     },
-    model::{Cause, Kind, Reason},
 };
 
 /// The kubelet begins two containers' hooks at about the same time, and no closer than this.

@@ -5,9 +5,11 @@ use crate::{
     core::{
         assess::{Assessment, NewExit, RefusedCalls},
         findings::finding::{Finding, Fix},
+    },
+    model::{
+        Cause, Reason, Role,
         wording::{signal_name, spoken},
     },
-    model::{Cause, Reason, Role},
 };
 
 const READ_THE_LOG: &str = "read its last log lines, and correct the error that they show";

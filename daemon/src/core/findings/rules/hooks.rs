@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
-use super::cures::COVER_THE_HOOK;
 use crate::{
     core::{
         assess::{Assessment, ContainerView},
         findings::finding::{Finding, Fix},
-        wording::spoken,
     },
-    model::{Hook, Kind, Reason, Stop, Time},
+    model::{Hook, Kind, Reason, Stop, Time, wording::spoken},
 };
 
+const COVER_THE_HOOK: &str =
+    "make terminationGracePeriodSeconds cover the hook and the shutdown together";
 /// How long a Ready pod has to open the hook's port: not long, if it has opened it on loopback.
 const PORT_OPENS_WITHIN: Duration = Duration::from_secs(15);
 const SECOND_ADDRESS_WITHIN: Duration = Duration::from_secs(1);
@@ -66,22 +66,24 @@ pub fn pre_stop_unreachable(pod: &Assessment) -> Vec<Finding> {
 }
 
 pub fn pre_stop_overran(pod: &Assessment) -> Vec<Finding> {
-    let finding = |container: &ContainerView| {
-        let what = format!(
-            "The preStop hook of {} used up the {} grace period: the stop signal came after {}, and left it 2 s",
-            container.name(),
-            spoken(pod.pod.stated_grace()),
-            spoken(overrun(pod, container)?),
-        );
-        let (reason, fix) = (Reason::PreStopOverran, Fix::advice(COVER_THE_HOOK));
-        let fix = fix.or_the_catalogs(reason, container);
-        Some(Finding::about(container, reason, what, fix).of_instance(container.instance?))
-    };
-    pod.long_running().filter_map(finding).collect()
+    let containers = pod.long_running();
+    containers.filter_map(|c| overran(pod, c)).collect()
+}
+
+pub fn overran(pod: &Assessment, container: &ContainerView) -> Option<Finding> {
+    let what = format!(
+        "The preStop hook of {} used up the {} grace period: the stop signal came after {}, and left it 2 s",
+        container.name(),
+        spoken(pod.pod.stated_grace()),
+        spoken(overrun(pod, container)?),
+    );
+    let (reason, fix) = (Reason::PreStopOverran, Fix::advice(COVER_THE_HOOK));
+    let fix = fix.or_the_catalogs(reason, container);
+    Some(Finding::about(container, reason, what, fix).of_instance(container.instance?))
 }
 
 /// How long the container's hook ran, if that was the whole of the stated grace period.
-pub fn overrun(pod: &Assessment, container: &ContainerView) -> Option<Duration> {
+fn overrun(pod: &Assessment, container: &ContainerView) -> Option<Duration> {
     container.spec.pre_stop.as_ref()?;
     let began = pod.stop.filter(|s| s.how != Stop::Finished)?.hooks_began?;
     let (signal, grace) = (container.runtime_signal()?, pod.pod.stated_grace());

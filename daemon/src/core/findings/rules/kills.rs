@@ -2,11 +2,8 @@
 
 use super::{
     causes::cause_of,
-    cures::{
-        CLOSE_KEPT_ALIVE, COVER_THE_HOOK, DO_NOT_FORCE, FIND_WHY_IT_WAS_STOPPED, ending_of,
-        limit_the_drain,
-    },
-    hooks::overrun,
+    cures::{CLOSE_KEPT_ALIVE, DO_NOT_FORCE, FIND_WHY_IT_WAS_STOPPED, ending_of, limit_the_drain},
+    hooks::overran,
     programs::named,
     wrappers::{never_signalled, reach},
 };
@@ -14,9 +11,11 @@ use crate::{
     core::{
         assess::{Assessment, Deadline, NewExit, Serving, Start, kept_alive_until, total},
         findings::finding::{Finding, Fix},
+    },
+    model::{
+        Kind, Reason,
         wording::{counted, signal_name, spoken},
     },
-    model::{Kind, Reason},
 };
 
 pub fn killed_at_deadline(pod: &Assessment) -> Vec<Finding> {
@@ -26,7 +25,8 @@ pub fn killed_at_deadline(pod: &Assessment) -> Vec<Finding> {
 
 pub fn kill(pod: &Assessment, exit: &NewExit) -> Option<Finding> {
     let deadline = pod.deadline(exit.container, exit.instance, exit.end)?;
-    let cause = cause_of(pod, exit);
+    let hook = overran(pod, exit.container).filter(|_| matches!(deadline, Deadline::Stated(_)));
+    let cause = cause_of(pod, exit).or(hook);
     let (why, fix) = cure(pod, exit, deadline);
     let what = format!(
         "{} was killed (137) at {}{}{}",
@@ -92,9 +92,6 @@ fn cure(pod: &Assessment, exit: &NewExit, deadline: Deadline) -> (String, Fix) {
             ),
             find_out_why,
         ),
-        (Deadline::Stated(_), _) if overrun(pod, container).is_some() => {
-            plain(Fix::advice(COVER_THE_HOOK))
-        }
         (Deadline::Stated(grace), Some(sent))
             if container.spec.kind == Kind::NativeSidecar
                 && exit.end.time.at.since(sent.at) < grace / 2 =>
@@ -152,7 +149,7 @@ fn what_it_waited_for(pod: &Assessment, exit: &NewExit) -> (String, Fix) {
 
 fn never_began_to_stop(pod: &Assessment, exit: &NewExit) -> Option<(String, Fix)> {
     let signal = pod.pod.stop_signal_of(exit.instance)?.signal.number;
-    if let Some((family, program)) = never_signalled(exit.instance) {
+    if let Some((family, program)) = never_signalled(pod, exit) {
         let why = format!(
             ". Its process {} was never signalled: the main process, {}, did not pass the signal on",
             named(program),

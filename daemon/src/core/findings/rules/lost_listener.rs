@@ -7,9 +7,8 @@ use crate::{
         assess::{Assessment, ContainerView},
         facts::Port,
         findings::finding::{Finding, Fix},
-        wording::spoken,
     },
-    model::{Reason, Time},
+    model::{Reason, Time, wording::spoken},
 };
 
 /// A supervisor's restart of its server, or a reload, is over sooner.

@@ -5,10 +5,9 @@ use std::time::Duration;
 use crate::{
     core::{
         assess::{Assessment, ContainerView, NewExit, Start},
-        findings::finding::{Finding, Fix, SpecChange},
-        wording::spoken,
+        findings::finding::{Finding, Fix},
     },
-    model::{Cause, Reason},
+    model::{Cause, Reason, SpecChange, wording::spoken},
 };
 
 /// A wrapper that passes on its child's 137, or a kill of the whole cgroup, is over by then.

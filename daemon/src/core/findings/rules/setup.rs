@@ -7,11 +7,10 @@ use crate::{
     core::{
         assess::Assessment,
         findings::finding::{Finding, Fix},
-        wording::listed,
     },
     model::{
         ANNOTATION_LIMIT, EXPECT_SIDECARS, Kind, MODE, Reason, SERVING_CONTAINERS, SIDECARS,
-        Unreadable, text::truncated,
+        Unreadable, text::truncated, wording::listed,
     },
 };
 

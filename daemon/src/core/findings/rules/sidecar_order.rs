@@ -14,9 +14,8 @@ use crate::{
         assess::{Assessment, ContainerView, RefusedCalls, Start},
         facts::EndTime,
         findings::finding::{Finding, Fix},
-        wording::spoken,
     },
-    model::{Kind, Reason, Role, Stop, Time},
+    model::{Kind, Reason, Role, Stop, Time, wording::spoken},
 };
 
 const EARLY_BY: Duration = Duration::from_secs(1);
@@ -49,9 +48,12 @@ fn left_the_app(pod: &Assessment, sidecar: &ContainerView) -> Option<Finding> {
     (instance.first_seen.is_some() && left_in_the_stop && is_counted && did_harm).then_some(())?;
 
     let what = format!(
-        "Sidecar {} exited {} before {}, which had to finish without it{}",
+        "Sidecar {} {} before {}, which had to finish without it{}",
         sidecar.name(),
-        spoken(lead),
+        match lead.is_zero() {
+            true => "stopped listening".into(),
+            false => format!("exited {}", spoken(lead)),
+        },
         main_names(pod),
         refusals.as_ref().map_or(String::new(), refused),
     );

@@ -12,15 +12,19 @@ use crate::{
         assess::{Assessment, ContainerEnd, ContainerView, Deadline},
         facts::{ContainerInstance, SIGTERM},
         findings::finding::{Finding, Fix},
+    },
+    model::{
+        Cause, Reason,
         wording::{signal_name, spoken},
     },
-    model::{Cause, Reason},
 };
 
 /// A program that fails later than this after its signal had begun to shut down.
 const CRASHES_WITHIN: Duration = Duration::from_secs(3);
 /// A port that closes this shortly before an exit went with the process.
 const CLOSES_WITH_IT: Duration = Duration::from_millis(100);
+/// The node describes the processes just after it reports their signal.
+const DESCRIBED_WITHIN: Duration = Duration::from_millis(250);
 
 pub fn sigterm_ignored(pod: &Assessment) -> Vec<Finding> {
     let finding = |container| dropped(pod, container, container.instance?);
@@ -32,7 +36,8 @@ pub fn dropped(
     container: &ContainerView,
     instance: &ContainerInstance,
 ) -> Option<Finding> {
-    let signal = pod.pod.stop_signal_of(instance)?.signal;
+    let sent = pod.pod.stop_signal_of(instance)?;
+    let signal = sent.signal;
     let is_wrong_one = wrong(pod, container, instance, None).is_some();
     (signal.ignored && signal.from_runtime && !is_wrong_one).then_some(())?;
     let until = match pod.pod.deletion.map(|deletion| deletion.grace) {
@@ -47,7 +52,11 @@ pub fn dropped(
     );
     let reason = Reason::SigtermIgnored;
     let fix = fix.or_the_catalogs(reason, container);
-    Some(Finding::about(container, reason, what, fix).of_instance(instance))
+    let finding = Finding::about(container, reason, what, fix).of_instance(instance);
+    Some(match instance.processes().family {
+        Some(_) => finding,
+        None => finding.due_at(sent.at + DESCRIBED_WITHIN),
+    })
 }
 
 /// The words that follow "its main process", and the fix.

@@ -1,21 +1,13 @@
 //! How long a preStop sleep must be, and when none can help.
 
-use std::time::Duration;
-
 use super::cures::{DO_NOT_FORCE, FIND_WHY_IT_WAS_STOPPED};
 use crate::{
     core::{
         assess::{Assessment, ContainerView, Serving, Tail},
-        findings::finding::{Fix, SpecChange},
+        findings::finding::Fix,
     },
-    model::{Cause, Kind},
+    model::{Cause, GRACE_MARGIN, Kind, SpecChange, sleep_for_tail, whole_seconds},
 };
-
-/// One pod's tail is a sample, and the next may be longer: a sleep adds this, or half the tail.
-const SLEEP_MARGIN: Duration = Duration::from_secs(3);
-/// Where the tail is only a lower bound, a sleep adds this, or as much again.
-const CLEARLY_LONGER: Duration = Duration::from_secs(5);
-const GRACE_MARGIN: Duration = Duration::from_secs(5);
 
 pub fn cure_that_no_sleep_is(
     pod: &Assessment,
@@ -50,11 +42,7 @@ pub fn sleep_past(pod: &Assessment, tail: Tail) -> Fix {
 }
 
 pub fn seconds_past(tail: Tail) -> u64 {
-    let margin = match tail.is_complete {
-        true => SLEEP_MARGIN.max(tail.span / 2),
-        false => CLEARLY_LONGER.max(tail.span),
-    };
-    whole_seconds(tail.span + margin)
+    sleep_for_tail(tail.span, tail.is_complete)
 }
 
 pub fn sleep_of(pod: &Assessment, seconds: u64, sleeps: impl Fn(&ContainerView) -> bool) -> Fix {
@@ -78,8 +66,4 @@ pub fn sleep_of(pod: &Assessment, seconds: u64, sleeps: impl Fn(&ContainerView) 
         has_hook: sleepers.clone().any(|c| c.spec.pre_stop.is_some()),
         grace_seconds: (grace > pod.pod.object.grace.as_secs()).then_some(grace),
     })
-}
-
-pub fn whole_seconds(span: Duration) -> u64 {
-    span.as_secs() + u64::from(span.subsec_nanos() > 0)
 }

@@ -4,11 +4,13 @@ use super::programs::{Program, named, wrapped};
 use crate::{
     core::{
         assess::{Assessment, ContainerView, NewExit},
-        facts::{Asked, ContainerInstance, Family, Processes, SIGTERM},
+        facts::{Asked, Family, SIGTERM, WATCH_LAG},
         findings::finding::{Finding, Fix},
+    },
+    model::{
+        Cause, Process, Reason,
         wording::{counted, signal_name, spoken},
     },
-    model::{Cause, Process, Reason},
 };
 
 pub fn killed_with_wrapper(pod: &Assessment) -> Vec<Finding> {
@@ -20,11 +22,10 @@ pub fn left_too_soon(pod: &Assessment, exit: &NewExit) -> Option<Finding> {
     let sent = pod.pod.stop_signal_of(exit.instance)?;
     let was_killed = matches!(exit.end.cause, Cause::Deadline | Cause::Oom);
     (!was_killed && exit.instance.kill.is_none()).then_some(())?;
-    let processes = exit.instance.processes();
-    let family = processes.family.as_ref()?;
-    let (victim, doing) = victim(pod, exit.container, processes, family)?;
+    let family = exit.instance.processes().family.as_ref()?;
+    let (victim, doing) = victim(pod, exit, family)?;
 
-    let (asked, name) = (processes.asked(victim), named(victim));
+    let (asked, name) = (asked(pod, exit, victim), named(victim));
     let told = match asked {
         Asked::By(signal) => format!(
             "{name} had been sent {} by {:?} {} before",
@@ -56,16 +57,32 @@ pub fn left_too_soon(pod: &Assessment, exit: &NewExit) -> Option<Finding> {
     Some(finding.of_instance(exit.instance))
 }
 
+fn asked<'a>(pod: &Assessment, exit: &NewExit<'a>, process: &Process) -> Asked<'a> {
+    let began = exit.container.stop_began.unwrap_or(exit.end.time.at);
+    // The node follows signals during a hook only in a pod whose connections it counts.
+    let may_have_missed = exit.container.spec.pre_stop.is_some() && !pod.pod.traffic.is_measuring();
+    match exit
+        .instance
+        .processes()
+        .asked(process, began.before(WATCH_LAG))
+    {
+        Asked::Never if may_have_missed => Asked::Unknown,
+        asked => asked,
+    }
+}
+
 /// The killed process whose loss is surest, and what it was doing.
 fn victim<'a>(
     pod: &Assessment,
-    container: &ContainerView,
-    processes: &'a Processes,
+    exit: &NewExit<'a>,
     family: &Family,
 ) -> Option<(&'a Process, String)> {
-    let killed = processes.killed_with_main.iter();
+    let (container, killed) = (
+        exit.container,
+        exit.instance.processes().killed_with_main.iter(),
+    );
     let serving = |process| Some((process, serving(pod, container, process)?));
-    let handles_its_signal = |process: &Process| match processes.asked(process) {
+    let handles_its_signal = |process: &Process| match asked(pod, exit, process) {
         Asked::By(signal) => process.handles.has(signal.number),
         Asked::Never | Asked::Unknown => false,
     };
@@ -77,7 +94,8 @@ fn victim<'a>(
     let passed_over = || {
         let is_program = |process: &&Process| Program::of(process) == Program::Other;
         let mut programs = family.descendants.iter().filter(is_program);
-        let any_stopped = programs.any(|process| !matches!(processes.asked(process), Asked::Never));
+        let any_stopped =
+            programs.any(|process| !matches!(asked(pod, exit, process), Asked::Never));
         let program = wrapped(family).filter(|_| Program::of(&family.main).is_wrapper())?;
         let process = killed.clone().find(|killed| killed.id == program.id)?;
         let doing = "has a handler for SIGTERM that never ran".to_owned();
@@ -108,14 +126,17 @@ fn serving(pod: &Assessment, container: &ContainerView, process: &Process) -> Op
 }
 
 /// The program of a container whose main process got the stop signal and kept it to itself.
-pub fn never_signalled(instance: &ContainerInstance) -> Option<(&Family, &Process)> {
-    let processes = instance.processes();
-    let family = processes.family.as_ref()?;
+pub fn never_signalled<'a>(
+    pod: &Assessment,
+    exit: &NewExit<'a>,
+) -> Option<(&'a Family, &'a Process)> {
+    let instance = exit.instance;
+    let family = instance.processes().family.as_ref()?;
     let program = wrapped(family)?;
     // A supervisor may ask by other means than a signal, and a port that has closed shows that.
     let mut ports = program.listens_on.iter();
     let is_unmoved = ports.all(|port| instance.listeners.is_open(*port));
-    (matches!(processes.asked(program), Asked::Never) && is_unmoved).then_some((family, program))
+    (matches!(asked(pod, exit, program), Asked::Never) && is_unmoved).then_some((family, program))
 }
 
 /// How to have the stop signal reach a program under the main process.

@@ -10,9 +10,8 @@ use crate::{
     core::{
         assess::{Assessment, ContainerView},
         facts::WATCH_LAG,
-        wording::listed,
     },
-    model::{Time, Trigger},
+    model::{Time, Trigger, wording::listed},
 };
 
 /// Longer than a reload keeps a port closed.

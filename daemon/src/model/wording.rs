@@ -1,4 +1,4 @@
-//! How Events put figures, lists and signals into words.
+//! How Events and commands put figures, lists and signals into words.
 
 use std::time::Duration;
 

@@ -1,19 +1,19 @@
-//! A stored timeline as `explain` reads it. [`model::Timeline`] is what this release writes; a newer
+//! A stored timeline as the commands read it. [`model::Timeline`] is what this release writes; a newer
 //! daemon may add values and fields, and these types keep them for `-o json`.
 
-use std::fmt;
+use std::{fmt, iter::successors};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::model::{
-    self, Cause, GraceBasis, Reason, Role, ShutdownResult, Stop, TrafficCounts, Trigger,
-    text::printable,
+    self, Cause, GraceBasis, Reason, Role, ShutdownResult, SpecChange, Stop, TrafficCounts,
+    Trigger, text::printable,
 };
 
 /// A member of one of the daemon's enums, or one that only a newer daemon has.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Word<T> {
     Known(T),
@@ -48,6 +48,8 @@ pub struct Timeline {
     pub revision: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub traffic: Option<Traffic>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub nothing_to_measure: bool,
     #[serde(flatten)]
     newer: NewerFields,
 }
@@ -97,6 +99,11 @@ pub struct Finding {
     pub container: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     warning: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub follows_from: Option<Word<Reason>>,
+    /// As stored, since a newer daemon may ask for a kind of change that this release cannot make.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    change: Option<Value>,
     pub note: String,
     #[serde(flatten)]
     newer: NewerFields,
@@ -126,9 +133,63 @@ pub enum Grace<'a> {
 impl Timeline {
     /// Anyone who may create an Event can write one, so all of its text is made printable.
     pub fn read(stored: &str) -> Option<Self> {
-        let value = sanitised(serde_json::from_str(stored).ok()?);
-        let timeline: Self = serde_json::from_value(value).ok()?;
+        // Most have no escape and no such text, and `report` reads very many.
+        let is_plain = |byte| (b' '..=b'~').contains(&byte) && byte != b'\\';
+        let timeline: Self = match stored.bytes().all(is_plain) {
+            true => serde_json::from_str(stored).ok()?,
+            false => serde_json::from_value(sanitised(serde_json::from_str(stored).ok()?)).ok()?,
+        };
         (timeline.version <= model::Timeline::VERSION).then_some(timeline)
+    }
+
+    /// `None` if they were not measured.
+    pub fn counts(&self) -> Option<&TrafficCounts> {
+        self.traffic.as_ref()?.counts.as_ref()
+    }
+
+    pub fn is_unmeasured(&self) -> bool {
+        self.counts().is_none() && !self.nothing_to_measure
+    }
+
+    /// From the start to the last exit.
+    pub fn took_ms(&self) -> Option<i64> {
+        let exits = self.containers.iter().flat_map(|container| &container.exit);
+        exits.map(|exit| exit.at_ms.max(0)).max()
+    }
+
+    /// The share of its grace period that it took, where that period was running and is known.
+    pub fn grace_used(&self) -> Option<f64> {
+        let grace = self.grace().deadline().filter(|seconds| *seconds > 0)?;
+        let took = self
+            .took_ms()
+            .filter(|_| self.stop != Word::Known(Stop::Finished))?;
+        Some(took as f64 / 1000.0 / grace as f64)
+    }
+
+    /// The Warning to fix first: the root cause of any lost connections, or else the first root.
+    pub fn main_finding(&self) -> Option<&Finding> {
+        let warnings = || self.findings.iter().filter(|finding| finding.is_warning());
+        let loss = self.counts().and_then(|counts| {
+            let cut = counts.cut.saturating_add(counts.queued);
+            let losses = [
+                (counts.refused, Reason::ConnectionsRefused),
+                (cut, Reason::ConnectionsCut),
+                (counts.proxied, Reason::DependencyExitedEarly),
+            ];
+            let (lost, reason) = losses.into_iter().max_by_key(|(lost, _)| *lost)?;
+            warnings().find(|finding| lost > 0 && finding.reason == Word::Known(reason))
+        });
+        let first = || warnings().min_by_key(|finding| finding.follows_from.is_some());
+        let causes = successors(loss.or_else(first), |finding| self.cause_of(finding));
+        // A forged timeline could lead in a circle.
+        causes.take(self.findings.len()).last()
+    }
+
+    /// The finding that explains this one, of the same container if there is such.
+    pub fn cause_of(&self, finding: &Finding) -> Option<&Finding> {
+        let reason = finding.follows_from.as_ref()?;
+        let causes = self.findings.iter().filter(|cause| cause.reason == *reason);
+        causes.min_by_key(|cause| cause.container != finding.container)
     }
 
     pub fn grace(&self) -> Grace<'_> {
@@ -148,6 +209,14 @@ impl Timeline {
     }
 }
 
+impl Container {
+    /// How long its preStop hook held its stop signal back.
+    pub fn hook_ms(&self) -> Option<i64> {
+        let signal = self.signal.as_ref().filter(|_| self.hook)?;
+        Some(signal.at_ms.max(0))
+    }
+}
+
 impl Grace<'_> {
     /// The end of the grace period, where that is a fact.
     pub fn deadline(&self) -> Option<u64> {
@@ -159,6 +228,10 @@ impl Grace<'_> {
 }
 
 impl Finding {
+    pub fn change(&self) -> Option<SpecChange> {
+        SpecChange::deserialize(self.change.as_ref()?).ok()
+    }
+
     pub fn is_warning(&self) -> bool {
         match self.reason {
             Word::Known(reason) => reason.is_warning(),
@@ -169,7 +242,7 @@ impl Finding {
 }
 
 /// serde_json limits the depth of what it parses, and so of this recursion.
-fn sanitised(value: Value) -> Value {
+pub(super) fn sanitised(value: Value) -> Value {
     match value {
         Value::String(text) => printable(&text).into(),
         Value::Array(items) => items.into_iter().map(sanitised).collect(),

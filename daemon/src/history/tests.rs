@@ -1,0 +1,201 @@
+use std::io::Read;
+
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+use super::{fixtures::*, *};
+
+/// The pods that have a timeline, and what became of the file.
+fn read(bytes: &[u8]) -> (Vec<String>, Reading) {
+    let mut pods = Vec::new();
+    let mut note = |entry: Entry| {
+        if matches!(entry.said, Said::Timeline(_)) {
+            pods.push(entry.pod);
+        }
+    };
+    let reading = file::read(bytes, &mut note).unwrap();
+    (pods, reading)
+}
+
+fn events() -> [Value; 2] {
+    ["a", "b"].map(|pod| summary("deployment/web", pod, &shutdown("r1", 0, 3)))
+}
+
+fn log_lines() -> [String; 2] {
+    ["a", "b"].map(|pod| first_log_line(pod, &shutdown("r1", 0, 3)).to_string())
+}
+
+fn list() -> Value {
+    json!({"apiVersion": "v1", "items": events(), "kind": "List", "metadata": {}})
+}
+
+/// Each way of saving the two shutdowns, with the lines that it has besides.
+fn forms() -> Vec<(&'static str, String, u64)> {
+    let [a, b] = log_lines();
+    let [first, second] = events();
+    let prefix = "[pod/exitwatch-x2x9k/exitwatch] 2026-03-01T12:00:00.5Z";
+    let text = |pod| {
+        let timeline = shutdown("r1", 0, 3);
+        format!("2026-03-01T12:00:00Z  INFO shutdown pod=shop/{pod} uid=u timeline={timeline}\n")
+    };
+    let newer_api = format!("{:#}", list())
+        .replace("involvedObject", "regarding")
+        .replace("reportingComponent", "reportingController")
+        .replace("\"message\"", "\"note\"");
+    let noise =
+        "Defaulted container {exitwatch}\n{\"message\":\"started\"}\n{\"pod\":{}}\nconfig: {";
+    vec![
+        ("log", format!("{a}\n{b}\n"), 0),
+        ("no final newline", format!("\n{a}\n \n{b}"), 0),
+        ("prefixes", format!("{prefix} {a}\n{prefix} {b}\n"), 0),
+        ("other lines", format!("{a}\n{noise}\n{b}\n"), 4),
+        ("glued lines", format!("{a}{b}\n"), 0),
+        ("text log", text("a") + &text("b"), 0),
+        ("list", format!("{:#}\n", list()), 0),
+        ("list on one line", list().to_string(), 0),
+        ("a warning first", format!("Warning: slow\n{:#}", list()), 1),
+        ("events.k8s.io", newer_api, 0),
+        ("watch", format!("{first:#}\n{second:#}\n"), 0),
+        ("array", format!("{:#}", json!(events())), 3),
+        ("array on one line", json!(events()).to_string(), 0),
+        ("a log and an Event", format!("{a}\n{second:#}"), 0),
+    ]
+}
+
+#[test]
+fn every_form_reads_the_same_in_every_encoding_and_line_ending() {
+    for (form, text, skipped) in forms() {
+        let crlf = text.replace('\n', "\r\n");
+        let with_mark = format!("\u{feff}{crlf}");
+        let units = || with_mark.encode_utf16();
+        for bytes in [
+            text.clone().into_bytes(),
+            crlf.clone().into_bytes(),
+            with_mark.clone().into_bytes(),
+            units().flat_map(u16::to_le_bytes).collect(),
+            units().flat_map(u16::to_be_bytes).collect(),
+        ] {
+            let (pods, reading) = read(&bytes);
+            assert_eq!(pods, ["a", "b"], "{form}");
+            assert_eq!(reading.damaged, 0, "{form}");
+            assert_eq!(reading.skipped_lines, skipped, "{form}");
+        }
+    }
+}
+
+#[test]
+fn a_file_that_is_cut_anywhere_keeps_its_whole_records_and_says_so() {
+    let [a, b] = log_lines();
+    for text in [
+        format!("{a}\n{b}"),
+        format!("{:#}", list()),
+        list().to_string(),
+    ] {
+        let second = text.rfind("timeline").unwrap();
+        for end in (second..text.len()).step_by(7) {
+            let (pods, reading) = read(&text.as_bytes()[..end]);
+            assert_eq!((&*pods[0], reading.damaged), ("a", 1), "cut at {end}");
+        }
+    }
+    let (pods, reading) = read(format!("{}\n{b}\n", &a[40..]).as_bytes());
+    assert_eq!((pods, reading.damaged), (vec!["b".into()], 1));
+}
+
+#[test]
+fn a_list_on_one_line_may_be_longer_than_a_line_is_held() {
+    let items = vec![events()[0].clone(); 2000];
+    for text in [json!({"items": items}), json!(items)].map(|list| list.to_string()) {
+        assert!(text.len() > 2 << 20);
+        let (pods, reading) = read(text.as_bytes());
+        assert_eq!((pods.len(), reading.damaged), (2000, 0));
+    }
+}
+
+#[test]
+fn one_endless_value_is_an_error() {
+    let endless = b"{\n\"note\": \"".chain(io::repeat(b'a'));
+    let error = file::read(endless, &mut drop).unwrap_err();
+    assert!(error.to_string().contains("over 16 MiB"), "{error}");
+}
+
+#[test]
+fn only_exitwatchs_and_the_kubelets_events_are_taken() {
+    let mut foreign = events()[0].clone();
+    foreign["reportingComponent"] = json!("another");
+    assert!(entries(&[foreign]).is_empty());
+}
+
+#[test]
+fn targets_are_named_as_kubectl_names_them() {
+    let parse = |text: &str| Target::parse(&[text.into()]);
+    for (written, meant) in [
+        ("web-0", "pod/web-0"),
+        ("pods/web-0", "pod/web-0"),
+        ("deploy/web", "deployment/web"),
+        ("Deployment.apps/web.v2", "deployment/web.v2"),
+        ("sts/web", "statefulset/web"),
+        ("ds/web", "daemonset/web"),
+        ("jobs/report", "job/report"),
+        ("rs/web", "replicaset/web"),
+        ("rollout.argoproj.io/web", "rollout/web"),
+        ("CloneSet/web", "cloneset/web"),
+    ] {
+        assert_eq!(parse(written).unwrap().to_string(), meant);
+    }
+    for written in ["svc/web", "services/web", "/web", "a\x1b/web"] {
+        assert!(matches!(parse(written), Err(Error::Kind(_))), "{written}");
+    }
+    for written in ["", "pod/", "a,b=c", "pod/../x", "Web"] {
+        assert!(matches!(parse(written), Err(Error::Name(_))), "{written}");
+    }
+}
+
+#[test]
+fn a_pod_is_found_by_each_of_its_owners() {
+    let run = json!({
+        "exitwatch.io/workload": "cronjob/report",
+        "exitwatch.io/job": "report-29000000",
+    });
+    let (web, timeline) = ("web-6844b8f9db-4prk4", shutdown("r1", 0, 0));
+    for (record, owners, strangers) in [
+        (
+            event("p", "OOMKilled", run),
+            "cronjob/report job/report-29000000",
+            "job/report deployment/report",
+        ),
+        (
+            summary("deployment/web", web, &timeline),
+            "deployment/web replicaset/web-6844b8f9db",
+            "replicaset/web rollout/web",
+        ),
+        (
+            first_log_line(web, &timeline),
+            "deploy/web",
+            "sts/web deploy/we",
+        ),
+        (
+            first_log_line("db-0", &timeline),
+            "sts/db db-0",
+            "deploy/db ds/db",
+        ),
+    ] {
+        let entry = &entries(&[record])[0];
+        let covers = |target: &str| Target::parse(&[target.into()]).unwrap().covers(entry);
+        assert!(owners.split(' ').all(covers), "{owners}");
+        assert!(!strangers.split(' ').any(covers), "{strangers}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(14),
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn a_damaged_line_never_costs_the_next_one(junk in prop::collection::vec(any::<u8>(), 0..40), place in 2..600_usize) {
+        let [a, b] = log_lines();
+        let (pods, _) = read(&[&a.as_bytes()[..place], &junk, b"\n", b.as_bytes()].concat());
+        prop_assert_eq!(pods, ["b"]);
+    }
+}

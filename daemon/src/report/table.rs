@@ -1,0 +1,159 @@
+//! The table's cells, and its layout in a terminal and in Markdown.
+
+use comfy_table::{CellAlignment, Table, presets};
+
+use super::{
+    Report,
+    tally::Tally,
+    workload::{Change, Workload},
+};
+use crate::terminal::seconds;
+
+const FIGURES: [&str; 4] = ["PODS", "LOST", "TAIL", "GRACE"];
+const WORDS: [&str; 2] = ["MAIN FINDING", "CHANGE"];
+
+/// Marks text that a user chose, so that it stays text.
+pub type Quote = fn(&str) -> String;
+
+pub struct Rows {
+    /// How many of the first columns name the row.
+    names: usize,
+    /// The header, then the rows.
+    cells: Vec<Vec<String>>,
+}
+
+impl Rows {
+    /// A row for each workload's latest revision or, of one workload, for each revision.
+    pub fn of(report: &Report, quote: Quote) -> Self {
+        let by_revision = report.target.is_some();
+        let name = if by_revision { "REVISION" } else { "WORKLOAD" };
+        let names = Vec::from_iter(
+            report
+                .shows_namespaces
+                .then_some("NAMESPACE")
+                .into_iter()
+                .chain([name]),
+        );
+        let header = [&names[..], &FIGURES, &WORDS].concat();
+        let mut cells = vec![Vec::from_iter(header.into_iter().map(String::from))];
+        for workload in &report.workloads {
+            let shown = if by_revision { usize::MAX } else { 1 };
+            for (position, tally) in workload.revisions().enumerate().take(shown) {
+                let namespace = report.shows_namespaces.then(|| quote(&workload.namespace));
+                let name = quote(if by_revision {
+                    revision_of(tally)
+                } else {
+                    &workload.name
+                });
+                let figures = figures(tally, workload.earlier.get(position), quote);
+                cells.push(namespace.into_iter().chain([name]).chain(figures).collect());
+            }
+        }
+        let names = names.len();
+        Self { names, cells }
+    }
+
+    /// Where a row would not fit, its name gets a line of its own, and is never cut.
+    pub fn in_text(&self, columns: Option<usize>) -> Vec<String> {
+        let whole = self.aligned(0);
+        if whole
+            .iter()
+            .all(|line| columns.is_none_or(|most| line.chars().count() <= most))
+        {
+            return whole;
+        }
+        let mut lines = Vec::new();
+        for (row, figures) in self.cells.iter().zip(self.aligned(self.names)) {
+            lines.push(row[..self.names].join("  "));
+            lines.push(format!("  {figures}"));
+        }
+        lines
+    }
+
+    fn aligned(&self, first_column: usize) -> Vec<String> {
+        let mut table = Table::new();
+        table.load_style(presets::NOTHING);
+        table.add_rows(self.cells.iter().map(|row| &row[first_column..]));
+        for (position, column) in table.column_iter_mut().enumerate() {
+            column.set_padding((0, 2));
+            if self.is_figure(first_column + position) {
+                column.set_cell_alignment(CellAlignment::Right);
+            }
+        }
+        table
+            .lines()
+            .map(|line| line.trim_end().to_owned())
+            .collect()
+    }
+
+    pub fn in_markdown(&self) -> Vec<String> {
+        let line = |cells: &Vec<String>| {
+            let cells = cells.iter().map(|cell| cell.replace('|', "\\|"));
+            format!("| {} |", Vec::from_iter(cells).join(" | "))
+        };
+        let mut lines = Vec::from_iter(self.cells.iter().map(line));
+        let columns = 0..self.names + FIGURES.len() + WORDS.len();
+        let rule = columns.map(|column| if self.is_figure(column) { "--:" } else { "---" }.into());
+        lines.insert(1, line(&rule.collect()));
+        lines
+    }
+
+    fn is_figure(&self, column: usize) -> bool {
+        (self.names..self.names + FIGURES.len()).contains(&column)
+    }
+}
+
+pub fn revision_of(tally: &Tally) -> &str {
+    tally.revision.as_deref().unwrap_or("(none)")
+}
+
+pub fn has_lower_bound(workload: &Workload) -> bool {
+    workload.revisions().any(|tally| {
+        tally.lost.is_some_and(|lost| lost.at_least)
+            || tally.longest_tail.is_some_and(|tail| tail.at_least)
+    })
+}
+
+fn figures(tally: &Tally, before: Option<&Tally>, quote: Quote) -> [String; 6] {
+    let or_dash = |cell: Option<String>| cell.unwrap_or_else(|| "-".into());
+    let tail = (tally.longest_tail).map(|t| format!("{:.1}{} s", seconds(t.ms), plus(t.at_least)));
+    [
+        tally.shutdowns.to_string(),
+        lost(tally),
+        or_dash(tail),
+        or_dash(
+            tally
+                .grace_used
+                .map(|share| format!("{:.0}%", share * 100.0)),
+        ),
+        or_dash(tally.findings.first().map(|main| quote(&main.reason))),
+        or_dash(before.map(|before| change(before, tally))),
+    ]
+}
+
+fn lost(tally: &Tally) -> String {
+    match tally.lost {
+        Some(lost) => format!("{}{}", lost.total, plus(lost.at_least)),
+        None if tally.unmeasured > 0 => "unmeasured".into(),
+        None => "-".into(),
+    }
+}
+
+fn plus(at_least: bool) -> &'static str {
+    if at_least { "+" } else { "" }
+}
+
+fn change(before: &Tally, after: &Tally) -> String {
+    let word = match Change::between(before, after) {
+        Change::Fixed => "fixed",
+        Change::Better => "better",
+        Change::Same => "same",
+        Change::Worse => "worse",
+        Change::NoTraffic => "no traffic",
+        Change::Unknown => "unknown",
+    };
+    match before.lost.is_some() && (before.lost_total() > 0 || after.lost_total() > 0) {
+        true => format!("{word}, was {}", lost(before)),
+        false => word.into(),
+    }
+}

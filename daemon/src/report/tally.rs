@@ -1,0 +1,226 @@
+//! The sums over the shutdowns of one revision.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::{
+    history::timeline::{Finding, Timeline, Word},
+    model::{Role, TrafficCounts, sleep_for_tail},
+};
+
+/// More than there are reasons, so only forged Events reach it.
+const MOST_FINDINGS: usize = 64;
+/// It takes this many complete tails, each of this many connections, to call a sleep too long.
+const SEVERAL: u64 = 3;
+const REAL_TRAFFIC: u64 = 10;
+const WORTH_SAVING_SECONDS: u64 = 5;
+
+#[derive(Serialize)]
+pub struct Tally {
+    pub revision: Option<String>,
+    pub last_shutdown: Timestamp,
+    pub shutdowns: u64,
+    /// Those whose connections were counted.
+    pub measured: u64,
+    pub unmeasured: u64,
+    /// Those of the measured that had any connection, and those that lost any.
+    pub with_traffic: u64,
+    pub lossy: u64,
+    /// `None` if none was measured, as are the next fields.
+    pub lost: Option<Lost>,
+    pub longest_tail: Option<Tail>,
+    /// The largest share of its grace period that a shutdown took.
+    pub grace_used: Option<f64>,
+    /// The Warnings, the main one first.
+    pub findings: Vec<Warning>,
+    #[serde(skip)]
+    slack: Slack,
+}
+
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Lost {
+    pub total: u64,
+    /// More may have been lost where nothing counted.
+    pub at_least: bool,
+    pub refused: u64,
+    pub queued: u64,
+    pub cut: u64,
+    pub proxied: u64,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub struct Tail {
+    pub ms: i64,
+    pub at_least: bool,
+}
+
+#[derive(Serialize)]
+pub struct Warning {
+    pub reason: String,
+    /// How many shutdowns had it.
+    pub shutdowns: u64,
+    /// From the shutdown that lost the most.
+    pub note: String,
+    #[serde(skip)]
+    note_lost: u64,
+    /// What the shutdowns that it is the main finding of lost, and how many they are.
+    #[serde(skip)]
+    weight: (u64, u64),
+}
+
+/// How far preStop hooks outlast the traffic.
+#[derive(Default)]
+struct Slack {
+    complete_tails: u64,
+    last_traffic_ms: i64,
+    shortest_hook_ms: Option<i64>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub struct ShorterSleep {
+    pub hook_seconds: u64,
+    pub last_traffic_ms: i64,
+    pub sleep_seconds: u64,
+}
+
+impl Tally {
+    pub fn new(revision: Option<String>) -> Self {
+        Self {
+            revision,
+            last_shutdown: Timestamp::MIN,
+            shutdowns: 0,
+            measured: 0,
+            unmeasured: 0,
+            with_traffic: 0,
+            lossy: 0,
+            lost: None,
+            longest_tail: None,
+            grace_used: None,
+            findings: Vec::new(),
+            slack: Slack::default(),
+        }
+    }
+
+    pub fn add(&mut self, timeline: &Timeline) {
+        self.shutdowns += 1;
+        self.last_shutdown = self.last_shutdown.max(timeline.began);
+        self.unmeasured += u64::from(timeline.is_unmeasured());
+        if let Some(counts) = timeline.counts() {
+            self.add_counts(counts);
+            self.slack.add(timeline, counts);
+        }
+        if let Some(lost) = &mut self.lost {
+            lost.at_least |= self.unmeasured > 0;
+        }
+        let used = timeline.grace_used();
+        self.grace_used = self.grace_used.into_iter().chain(used).reduce(f64::max);
+        self.add_findings(timeline);
+    }
+
+    fn add_counts(&mut self, counts: &TrafficCounts) {
+        self.measured += 1;
+        self.with_traffic += u64::from(counts.had_traffic());
+        self.lossy += u64::from(counts.lost() > 0);
+        let lost = self.lost.get_or_insert_default();
+        for (sum, count) in [
+            (&mut lost.total, counts.lost()),
+            (&mut lost.refused, counts.refused),
+            (&mut lost.queued, counts.queued),
+            (&mut lost.cut, counts.cut),
+            (&mut lost.proxied, counts.proxied),
+        ] {
+            *sum = sum.saturating_add(count);
+        }
+        // Connections were still coming when the pod's network went.
+        lost.at_least |= counts.refused > 0 && !counts.tail_complete;
+        if let Some(ms) = counts.tail_ms {
+            let at_least = false;
+            let tail = self.longest_tail.get_or_insert(Tail { ms: 0, at_least });
+            tail.ms = tail.ms.max(ms);
+            tail.at_least |= !counts.tail_complete;
+        }
+    }
+
+    fn add_findings(&mut self, timeline: &Timeline) {
+        let lost = timeline.counts().map_or(0, TrafficCounts::lost);
+        let main = timeline.main_finding();
+        let mut counted: Vec<&Word<_>> = Vec::new();
+        for finding in main.into_iter().chain(&timeline.findings) {
+            if !finding.is_warning() || counted.contains(&&finding.reason) {
+                continue;
+            }
+            let is_main = counted.is_empty();
+            counted.push(&finding.reason);
+            let Some(warning) = self.warning_for(finding) else {
+                continue;
+            };
+            warning.shutdowns += 1;
+            if is_main {
+                warning.weight = (warning.weight.0.saturating_add(lost), warning.weight.1 + 1);
+            }
+            if warning.note.is_empty() || lost > warning.note_lost {
+                (warning.note, warning.note_lost) = (finding.note.clone(), lost);
+            }
+        }
+        let by_weight =
+            |a: &Warning, b: &Warning| (b.weight, &a.reason).cmp(&(a.weight, &b.reason));
+        self.findings.sort_by(by_weight);
+    }
+
+    fn warning_for(&mut self, finding: &Finding) -> Option<&mut Warning> {
+        let reason = finding.reason.to_string();
+        let position = self
+            .findings
+            .iter()
+            .position(|known| known.reason == reason);
+        if position.is_none() && self.findings.len() < MOST_FINDINGS {
+            return Some(self.findings.push_mut(Warning {
+                reason,
+                shutdowns: 0,
+                note: String::new(),
+                note_lost: 0,
+                weight: (0, 0),
+            }));
+        }
+        self.findings.get_mut(position?)
+    }
+
+    pub fn lost_total(&self) -> u64 {
+        self.lost.map_or(0, |lost| lost.total)
+    }
+
+    pub fn shorter_sleep(&self) -> Option<ShorterSleep> {
+        let Slack {
+            complete_tails,
+            last_traffic_ms,
+            shortest_hook_ms,
+        } = self.slack;
+        let is_sure = complete_tails >= SEVERAL
+            && self.findings.is_empty()
+            && self.lost_total() == 0
+            && self.longest_tail.is_some_and(|tail| !tail.at_least);
+        let hook_seconds = shortest_hook_ms?.max(0).unsigned_abs() / 1000;
+        let tail = Duration::from_millis(last_traffic_ms.unsigned_abs());
+        let sleep_seconds = sleep_for_tail(tail, true);
+        let saved = hook_seconds.saturating_sub(sleep_seconds);
+        (is_sure && saved >= sleep_seconds.max(WORTH_SAVING_SECONDS)).then_some(ShorterSleep {
+            hook_seconds,
+            last_traffic_ms,
+            sleep_seconds,
+        })
+    }
+}
+
+impl Slack {
+    fn add(&mut self, timeline: &Timeline, counts: &TrafficCounts) {
+        self.complete_tails +=
+            u64::from(counts.tail_complete && counts.connections >= REAL_TRAFFIC);
+        let traffic = counts.tail_ms.into_iter().chain(counts.last_request_ms);
+        self.last_traffic_ms = traffic.fold(self.last_traffic_ms, i64::max);
+        let mains = (timeline.containers.iter()).filter(|c| c.role == Word::Known(Role::Main));
+        let hooks = mains.map(|main| main.hook_ms().unwrap_or(0));
+        self.shortest_hook_ms = hooks.chain(self.shortest_hook_ms).min();
+    }
+}

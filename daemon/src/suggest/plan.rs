@@ -1,0 +1,188 @@
+//! Decides, finding by finding, what goes into the patch and what is left to the user.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value, json};
+
+use super::{
+    evidence::Evidence,
+    hook::Hook,
+    sidecars, sleeps,
+    workload::{List, Workload},
+};
+use crate::{
+    catalog::Catalog,
+    history::Note,
+    model::{Reason, SpecChange},
+};
+
+pub struct Plan<'a> {
+    pub workload: &'a Workload,
+    pub evidence: &'a Evidence,
+    pub catalog: &'a Catalog,
+    /// By container.
+    pub edits: BTreeMap<String, Edit>,
+    pub grace_seconds: Option<u64>,
+    /// Why the patch is as it is, a paragraph each.
+    pub reasons: Vec<String>,
+    /// What the user must do besides, a paragraph each.
+    pub by_hand: Vec<String>,
+    /// The findings whose fix the template has already.
+    pub already_fixed: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct Edit {
+    pub make_native: bool,
+    /// The new preStop hook; null removes it.
+    pub hook: Option<Value>,
+    pub args: Option<Value>,
+}
+
+/// What became of one finding.
+pub enum Outcome {
+    /// With what the patch does about it.
+    Patched(String),
+    AlreadyFixed,
+    /// With why no patch can do it, unless the finding's own fix says that.
+    ByHand(String),
+}
+
+impl<'a> Plan<'a> {
+    pub fn make(workload: &'a Workload, evidence: &'a Evidence, catalog: &'a Catalog) -> Self {
+        let mut plan = Self {
+            workload,
+            evidence,
+            catalog,
+            edits: BTreeMap::new(),
+            grace_seconds: None,
+            reasons: Vec::new(),
+            by_hand: Vec::new(),
+            already_fixed: Vec::new(),
+        };
+        // Sleeps come last, since a container that becomes a native sidecar needs none.
+        let mut findings = Vec::from_iter(&evidence.findings);
+        findings.sort_by_key(|note| matches!(note.change, Some(SpecChange::PreStopSleep { .. })));
+        for finding in findings {
+            let (title, (account, _)) = (finding.title(), finding.account_and_fix());
+            match plan.address(finding) {
+                Outcome::Patched(how) => plan.reasons.push(format!("{title}: {account}{how}")),
+                Outcome::AlreadyFixed => plan.already_fixed.push(title),
+                Outcome::ByHand(why) => plan
+                    .by_hand
+                    .push(format!("{title}: {} {why}", finding.note)),
+            }
+        }
+        sleeps::cover_with_grace(&mut plan);
+        plan
+    }
+
+    fn address(&mut self, finding: &Note) -> Outcome {
+        let is = |reason: Reason| finding.reason == reason.as_str();
+        let container = finding.container.as_deref().unwrap_or_default();
+        match &finding.change {
+            Some(SpecChange::PreStopSleep {
+                containers,
+                seconds,
+                ..
+            }) => sleeps::lengthen(self, container, containers, *seconds),
+            Some(SpecChange::MakeNativeSidecar {
+                container,
+                drop_hook,
+            }) => sidecars::make_native(self, container, *drop_hook),
+            Some(SpecChange::RemovePreStopHook { container }) => {
+                sidecars::remove_hook(self, container)
+            }
+            _ if is(Reason::PreStopOverran) => sleeps::cover_the_hook(self, container),
+            _ if is(Reason::PreStopUnreachable) => sidecars::mend_hook(self, container),
+            _ if is(Reason::SidecarExitedOnSigterm) => sidecars::exit_zero(self, container),
+            _ => Outcome::ByHand(String::new()),
+        }
+    }
+
+    pub fn edit(&mut self, container: &str) -> &mut Edit {
+        self.edits.entry(container.into()).or_default()
+    }
+
+    /// A container's list and hook once the patch is applied.
+    pub fn patched(&self, name: &str) -> Option<(List, Hook)> {
+        let (list, container) = self.workload.container(name)?;
+        let edit = self.edits.get(name);
+        let hook = match edit.and_then(|edit| edit.hook.as_ref()) {
+            Some(hook) => Hook::of(&json!({"lifecycle": {"preStop": hook}})),
+            None => Hook::of(container),
+        };
+        let has_moved = edit.is_some_and(|edit| edit.make_native);
+        Some((
+            if has_moved {
+                List::InitContainers
+            } else {
+                list
+            },
+            hook,
+        ))
+    }
+
+    /// A strategic merge patch, or `None` if nothing is to change.
+    pub fn patch(&self) -> Option<Value> {
+        let mut lists: BTreeMap<&str, Vec<Value>> = BTreeMap::new();
+        let mut moved = Vec::new();
+        // In the template's own order, which a patch's order would otherwise replace.
+        for list in [List::InitContainers, List::Containers] {
+            for container in self.workload.containers(list) {
+                let name = &container["name"];
+                let Some(edit) = name.as_str().and_then(|name| self.edits.get(name)) else {
+                    continue;
+                };
+                let entry = match edit.make_native {
+                    true => json!({"name": name, "$patch": "delete"}),
+                    false => edit.apply(json!({"name": name})),
+                };
+                lists.entry(list.field()).or_default().push(entry);
+                moved.extend(edit.make_native.then(|| edit.apply(container.clone())));
+            }
+        }
+        let mut pod = Map::new();
+        if !moved.is_empty() {
+            // The init containers that ran before it still do.
+            let order = self.workload.containers(List::InitContainers).chain(&moved);
+            let order = order.map(|container| json!({"name": container["name"]}));
+            pod.insert("$setElementOrder/initContainers".into(), order.collect());
+            lists
+                .entry(List::InitContainers.field())
+                .or_default()
+                .extend(moved);
+        }
+        pod.extend(
+            lists
+                .into_iter()
+                .map(|(field, entries)| (field.into(), entries.into())),
+        );
+        pod.extend(
+            (self.grace_seconds)
+                .map(|seconds| ("terminationGracePeriodSeconds".into(), seconds.into())),
+        );
+        (!pod.is_empty()).then(|| self.workload.patch_of(pod.into()))
+    }
+}
+
+impl Edit {
+    fn apply(&self, mut container: Value) -> Value {
+        if self.make_native {
+            container["restartPolicy"] = json!("Always");
+        }
+        if let Some(args) = &self.args {
+            container["args"] = args.clone();
+        }
+        match (&self.hook, container["lifecycle"].as_object().cloned()) {
+            // A container that moves is written whole, so there is no old hook to merge with.
+            (Some(hook), Some(mut lifecycle)) if hook.is_null() => {
+                lifecycle.remove("preStop");
+                container["lifecycle"] = lifecycle.into();
+            }
+            (Some(hook), _) => container["lifecycle"]["preStop"] = hook.clone(),
+            (None, _) => {}
+        }
+        container
+    }
+}

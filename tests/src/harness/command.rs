@@ -1,0 +1,60 @@
+//! The command line, run as a user runs it.
+
+use std::process::Command;
+
+use super::cluster::NODE_FILES;
+use super::{Namespace, daemon};
+
+#[derive(Debug)]
+pub struct Output {
+    pub code: Option<i32>,
+    pub out: String,
+    pub err: String,
+}
+
+impl Output {
+    #[track_caller]
+    pub fn of(command: &mut Command) -> Self {
+        let output = command.output().expect("a program that starts");
+        let text = |bytes| String::from_utf8(bytes).expect("text");
+        Self {
+            code: output.status.code(),
+            out: text(output.stdout),
+            err: text(output.stderr),
+        }
+    }
+}
+
+/// With the administrator's kubeconfig.
+pub fn exitwatch(args: &[&str]) -> Command {
+    let mut command = Command::new(daemon::binary());
+    command.args(args);
+    command.env("KUBECONFIG", format!("{NODE_FILES}/admin.conf"));
+    command
+}
+
+impl Namespace {
+    /// exitwatch, in this namespace.
+    #[track_caller]
+    pub fn exitwatch(&self, args: &[&str]) -> Output {
+        Output::of(exitwatch(args).args(["-n", &self.name]))
+    }
+
+    /// kubectl patch, with a patch as `exitwatch suggest` prints it.
+    #[track_caller]
+    pub fn patch(&self, args: &[&str], patch: &str) -> String {
+        let file = tempfile::NamedTempFile::new().expect("a temporary file");
+        std::fs::write(&file, patch).expect("a writable file");
+        let flag = format!("--patch-file={}", file.path().display());
+        self.kubectl(&[&["patch", &flag], args].concat())
+    }
+}
+
+/// However the text is wrapped.
+#[track_caller]
+pub fn assert_says(text: &str, phrases: &[&str]) {
+    let text = Vec::from_iter(text.split_whitespace()).join(" ");
+    for phrase in phrases {
+        assert!(text.contains(phrase), "{phrase:?} is not in: {text}");
+    }
+}

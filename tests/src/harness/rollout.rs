@@ -1,0 +1,74 @@
+//! A Deployment of two pods, and its rollouts.
+
+use std::time::Duration;
+
+use super::{Attempts, Manifest, Namespace, Pod, json, wait_for};
+
+const REPLICAS: usize = 2;
+const REQUESTS_A_SECOND: u32 = 50;
+
+pub struct Deployment<'a> {
+    node: &'a Namespace,
+    name: String,
+    /// `deployment/NAME`.
+    pub target: String,
+}
+
+impl Namespace {
+    /// The manifest's Service has the manifest's name, and leads to port 8080.
+    #[track_caller]
+    pub fn deploy(&self, manifest: &Manifest) -> Deployment<'_> {
+        self.create_services(manifest);
+        self.apply(&manifest.controller("Deployment", json!({"replicas": REPLICAS})));
+        let name = manifest.name().to_owned();
+        let target = format!("deployment/{name}");
+        Deployment {
+            node: self,
+            name,
+            target,
+        }
+    }
+}
+
+impl Deployment<'_> {
+    /// Waits for its pods to be ready in their Service.
+    #[track_caller]
+    pub fn pods(&self) -> Vec<Pod> {
+        wait_for(&format!("the pods of {}", self.target), || {
+            let mut pods = self.node.pods();
+            pods.retain(|pod| {
+                let is_ready = pod.current_endpoints().iter().any(|entry| entry.ready);
+                pod.name.starts_with(&format!("{}-", self.name))
+                    && is_ready
+                    && !pod.state().deleting()
+            });
+            (pods.len() == REPLICAS).then_some(pods)
+        })
+    }
+
+    /// Returns when each pod that it replaced has gone and left its summary.
+    #[track_caller]
+    pub fn patch(&self, patch: &str) {
+        let old = self.pods();
+        self.node.patch(&[&self.target], patch);
+        wait_summarised(&old);
+    }
+
+    /// A rollout behind a load balancer that hears of each change `lag` late.
+    #[track_caller]
+    pub fn restart_under_traffic(&self, lag: Duration) -> Attempts {
+        let old = self.pods();
+        let client = (self.node).lagging_balancer(&self.name, 8080, lag, REQUESTS_A_SECOND);
+        self.node.kubectl(&["rollout", "restart", &self.target]);
+        wait_summarised(&old);
+        client.stop_after(lag)
+    }
+}
+
+#[track_caller]
+fn wait_summarised(pods: &[Pod]) {
+    for pod in pods {
+        pod.wait_gone();
+        pod.wait_event("ShutdownSummary");
+    }
+}

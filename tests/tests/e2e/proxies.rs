@@ -1,0 +1,140 @@
+//! The commands find and reach the API server as kubectl does.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::process::{Command, Stdio};
+use std::sync::mpsc;
+use std::{fs, thread};
+
+use exitwatch_tests::harness::{cluster::NODE_FILES, *};
+
+const MOST_CONNECTIONS: usize = 50;
+/// `me:p@ss`, as a URL and a header have it.
+const CREDENTIALS: (&str, &str) = ("me:p%40ss", "Basic bWU6cEBzcw==");
+
+/// An HTTP and SOCKS5 proxy that leads to the test node's API server, whatever it is asked for.
+struct Proxy {
+    address: String,
+    /// How each client greeted it.
+    greetings: mpsc::Receiver<String>,
+}
+
+impl Proxy {
+    fn start() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap().to_string();
+        let (greeted, greetings) = mpsc::channel();
+        thread::spawn(move || {
+            for client in listener.incoming().take(MOST_CONNECTIONS).flatten() {
+                let greeted = greeted.clone();
+                thread::spawn(move || relay(&client, &greeted));
+            }
+        });
+        Self { address, greetings }
+    }
+
+    fn used(&self) -> String {
+        self.greetings.try_iter().collect()
+    }
+}
+
+fn relay(mut client: &TcpStream, greeted: &mpsc::Sender<String>) -> io::Result<u64> {
+    let mut input = BufReader::new(client);
+    if input.fill_buf()?.starts_with(&[5]) {
+        input.read_exact(&mut [0; 3])?;
+        client.write_all(&[5, 0])?;
+        input.read_exact(&mut [0; 10])?;
+        let _ = greeted.send("SOCKS".into());
+        client.write_all(&[5, 0, 0, 1, 0, 0, 0, 0, 0, 0])?;
+    } else {
+        let head = input.by_ref().lines().map_while(Result::ok);
+        let _ = greeted.send(head.take_while(|line| !line.is_empty()).collect());
+        client.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
+    }
+    let server = TcpStream::connect((NODE_ADDRESS, 6443))?;
+    thread::scope(|scope| {
+        scope.spawn(|| io::copy(&mut &server, &mut client));
+        let copied = io::copy(&mut input, &mut &server);
+        server.shutdown(std::net::Shutdown::Both)?;
+        copied
+    })
+}
+
+fn kubeconfig(proxy_url: Option<&str>) -> tempfile::NamedTempFile {
+    let mut config: Value = kubectl(&["config", "view", "--flatten", "-ojson"])
+        .parse()
+        .unwrap();
+    config["clusters"][0]["cluster"]["server"] = json!(format!("https://{NODE_ADDRESS}:6443"));
+    config["clusters"][0]["cluster"]["proxy-url"] = json!(proxy_url);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, config.to_string()).unwrap();
+    file
+}
+
+#[test]
+fn the_same_settings_send_kubectl_and_exitwatch_the_same_way() {
+    let node = Lease::shared();
+    let proxy = Proxy::start();
+    let http = format!("http://{}@{}", CREDENTIALS.0, proxy.address);
+    let socks = format!("socks5://{}", proxy.address);
+    let exempt = format!(",example.test,{NODE_ADDRESS}:6443");
+    for (proxy_url, https_proxy, no_proxy, greeting) in [
+        (None, "", "", ""),
+        (Some(&*http), "", "*", CREDENTIALS.1),
+        (Some(&*socks), "", "", "SOCKS"),
+        (None, &*proxy.address, "example.test,", "CONNECT"),
+        (None, &*http, &*exempt, ""),
+    ] {
+        let file = kubeconfig(proxy_url);
+        let files = format!("{NODE_FILES}/absent:{}", file.path().display());
+        let mut kubectl = Command::new("kubectl");
+        kubectl.args(["get", "events"]);
+        for mut command in [kubectl, exitwatch(&["report"])] {
+            command.args(["-n", &node.name]).env("KUBECONFIG", &files);
+            command
+                .env("HTTPS_PROXY", https_proxy)
+                .env("NO_PROXY", no_proxy);
+            let output = Output::of(command.env_remove("https_proxy").env_remove("no_proxy"));
+            let used = proxy.used();
+            assert_eq!(output.code, Some(0), "{command:?} {output:?}");
+            assert!(
+                used.contains(greeting) && used.is_empty() == greeting.is_empty(),
+                "{command:?} {used}"
+            );
+        }
+    }
+}
+
+#[test]
+fn check_and_run_go_through_the_proxy() {
+    let _node = Lease::shared();
+    let proxy = Proxy::start();
+    let file = kubeconfig(Some(&format!("http://{}@{}", CREDENTIALS.0, proxy.address)));
+    let flag = format!("--kubeconfig={}", file.path().display());
+    let flags = [
+        &*flag,
+        "--source=status",
+        "--mode=observe",
+        "--node-name=absent",
+    ];
+    let checked = Output::of(exitwatch(&["check"]).args(flags)).out;
+    assert_says(
+        &checked,
+        &[
+            "ok api",
+            &format!("through the proxy http://{}/", proxy.address),
+        ],
+    );
+    assert!(!proxy.used().is_empty() && !checked.contains("p%40ss"));
+
+    let mut run = exitwatch(&["run", "--listen-address=127.0.0.1", "--port=10917"]);
+    let mut daemon = run.args(flags).stdout(Stdio::null()).spawn().unwrap();
+    let is_ready = || {
+        http::get("127.0.0.1:10917".parse().unwrap(), "/readyz").is_ok_and(|reply| reply.0 == 200)
+    };
+    let outcome =
+        std::panic::catch_unwind(|| wait_until("the daemon to have listed pods", is_ready));
+    daemon.kill().unwrap();
+    daemon.wait().unwrap();
+    assert!(outcome.is_ok() && proxy.used().contains(CREDENTIALS.1));
+}
