@@ -19,7 +19,7 @@ jobs:
     timeout-minutes: 60
     # The test node takes its runtime from Debian 12, and needs root, namespaces, cgroups and eBPF.
     container:
-      image: rust:1.95-bookworm
+      image: rust:1.95.0-bookworm
       options: --privileged --cgroupns=host --volume /lib/modules:/lib/modules:ro
     steps:
       - uses: actions/checkout@v4
@@ -36,6 +36,34 @@ jobs:
         with:
           name: node-logs
           path: target/cluster/logs
+
+  client:
+    strategy:
+      matrix:
+        include:
+          - {platform: darwin-amd64, runner: macos-15, target: x86_64-apple-darwin}
+          - {platform: darwin-arm64, runner: macos-15, target: aarch64-apple-darwin}
+          - {platform: linux-amd64, runner: ubuntu-24.04, target: x86_64-unknown-linux-musl}
+          - {platform: linux-arm64, runner: ubuntu-24.04-arm, target: aarch64-unknown-linux-musl}
+          - {platform: windows-amd64, runner: windows-2025, target: x86_64-pc-windows-msvc}
+    runs-on: ${{ matrix.runner }}
+    env:
+      TARGET: ${{ matrix.target }}
+      RUSTUP_TOOLCHAIN: 1.95.0
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      # With musl, the binary needs no particular version of glibc.
+      - if: runner.os == 'Linux'
+        run: sudo apt-get update && sudo apt-get install --yes musl-tools && echo "TARGET_CC=musl-gcc" >>"$GITHUB_ENV"
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --target "$TARGET"
+      - run: cargo install --locked --path daemon --bin kubectl-exitwatch --target "$TARGET" --root client
+      - run: client/bin/kubectl-exitwatch --version
+      - uses: actions/upload-artifact@v4
+        with:
+          name: ${{ matrix.platform }}
+          path: client/bin
 
   version:
     if: github.ref_type == 'tag'
@@ -113,3 +141,23 @@ jobs:
           helm template charts/exitwatch >/dev/null
           helm package charts/exitwatch
           helm push "exitwatch-$VERSION.tgz" "oci://$OWNER/charts"
+
+  release:
+    needs: [version, client, publish]
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: write
+    env:
+      RUSTUP_TOOLCHAIN: 1.95.0
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/download-artifact@v4
+        with:
+          path: binaries
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
+      - run: cargo xtask krew binaries --out archives --repository "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY"
+      - env:
+          GH_TOKEN: ${{ github.token }}
+        run: gh release create "$GITHUB_REF_NAME" archives/* --verify-tag --generate-notes

@@ -40,7 +40,11 @@ fn measure_here() -> Result<Vec<Cost>> {
     };
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     let runtime = runtime.enable_all().build()?;
-    let node = runtime.block_on(async { Node::open(&config) });
+    let node = runtime.block_on(async {
+        let mut node = Node::open(&config);
+        node.report_processes();
+        node
+    });
     ensure!(
         node.source() == Source::Ebpf && node.counts_traffic(),
         "the probes do not load: {:#?}",
@@ -49,7 +53,8 @@ fn measure_here() -> Result<Vec<Cost>> {
     let _statistics = enable_stats(Stats::RunTime).context("BPF statistics need root")?;
 
     let process = || Ok(Command::new("true").status().map(drop)?);
-    let signal = || Ok(kill_process(getpid(), Signal::URG)?);
+    // Harmless, but one that can ask a process to stop, and so passes the first filter.
+    let signal = || Ok(kill_process(getpid(), Signal::WINCH)?);
     let listener = TcpListener::bind("127.0.0.1:0")?;
     let connection = || {
         let _client = TcpStream::connect(listener.local_addr()?)?;

@@ -57,6 +57,23 @@ fn rustc() -> Command {
     Command::new(env::var_os("RUSTC").unwrap_or("rustc".into()))
 }
 
+fn sysroot() -> Result<PathBuf> {
+    Ok(rustc().args(["--print", "sysroot"]).read()?.trim().into())
+}
+
+/// The source of the standard library, for a target that has no prebuilt one here.
+pub fn library_source() -> Result<PathBuf> {
+    const LIBRARY: &str = "lib/rustlib/src/rust/library";
+    let own = sysroot()?.join(LIBRARY);
+    if own.exists() {
+        return Ok(own);
+    }
+    let spec = format!("rust-src={RUST}");
+    let source = packages::conda(&format!("rust-src-{RUST}"), &[&spec])
+        .context("`rustup component add rust-src` would do instead")?;
+    Ok(source.root.join(LIBRARY))
+}
+
 fn build_dir() -> PathBuf {
     target_dir().join("ebpf")
 }
@@ -75,15 +92,7 @@ struct Tools {
 
 impl Tools {
     fn fetch() -> Result<Self> {
-        const LIBRARY: &str = "lib/rustlib/src/rust/library";
-        let sysroot = PathBuf::from(rustc().args(["--print", "sysroot"]).read()?.trim());
-        let mut library = sysroot.join(LIBRARY);
-        if !library.exists() {
-            let spec = format!("rust-src={RUST}");
-            let source = packages::conda(&format!("rust-src-{RUST}"), &[&spec])
-                .context("`rustup component add rust-src` would do instead")?;
-            library = source.root.join(LIBRARY);
-        }
+        let (sysroot, library) = (sysroot()?, library_source()?);
         let linker = linker(&sysroot)?.program("bpf-linker")?;
         Ok(Self { linker, library })
     }

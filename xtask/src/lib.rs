@@ -1,10 +1,12 @@
 //! Every chore of the project, one module a task.
 
 pub mod cluster;
+pub mod cross;
 pub mod deny;
 pub mod ebpf;
 pub mod fuzz;
 pub mod image;
+pub mod krew;
 pub mod layers;
 pub mod lint;
 pub mod measure;

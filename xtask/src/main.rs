@@ -8,7 +8,7 @@ use xtask::{cluster, image, lint, measure, test};
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Show the problem and its fix on a real node, side by side
+    /// Find and fix a rollout that loses requests, and see a dead pod withdrawn, on a real node
     Demo(measure::Demo),
     /// Measure exitwatch against stock Kubernetes and the control plane's floor
     Bench(measure::Bench),
@@ -20,6 +20,10 @@ enum Task {
     PublicApi(xtask::public_api::Args),
     /// Check the dependencies' licences, sources and duplicates
     Deny,
+    /// Lint the command line for macOS and Windows
+    Cross,
+    /// Pack a release's command-line binaries, and write their krew manifest
+    Krew(xtask::krew::Args),
     /// Run a real Kubernetes node in private namespaces
     #[command(subcommand)]
     Cluster(cluster::Action),
@@ -52,6 +56,8 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Layers => xtask::layers::run()?,
         Task::PublicApi(args) => xtask::public_api::run(&args)?,
         Task::Deny => xtask::deny::run()?,
+        Task::Cross => xtask::cross::run()?,
+        Task::Krew(args) => xtask::krew::run(&args)?,
         Task::Cluster(action) => return cluster::run(action),
         Task::Ebpf(args) => xtask::ebpf::run(args)?,
         Task::Qemu(args) => xtask::qemu::run(args)?,

@@ -12,7 +12,7 @@ use crate::cluster::{self, Helm, Kubernetes, Node, Options, ProxyMode, Tools};
 use crate::image::{self, Profile};
 use crate::shell::{CommandExt, cargo, require_root, target_dir};
 use crate::stages::Stages;
-use crate::{fuzz, qemu};
+use crate::{cross, fuzz, qemu};
 
 /// Every end-to-end test starts at once, so that the harness can group them by their Helm values.
 const E2E_THREADS: &str = "--test-threads=1024";
@@ -46,7 +46,7 @@ pub struct Args {
     /// Run only these tiers
     #[arg(long, value_name = "TIER", value_delimiter = ',')]
     only: Vec<Tier>,
-    /// Run the slow tiers too: matrix, soak, vm and fuzz
+    /// Run the slow tiers too: matrix, soak, vm, fuzz and cross
     #[arg(long, conflicts_with = "only")]
     full: bool,
     #[command(flatten)]
@@ -74,6 +74,8 @@ enum Tier {
     Vm,
     /// Twenty seconds of libFuzzer on each parser
     Fuzz,
+    /// Clippy on the command line for macOS and Windows
+    Cross,
 }
 
 impl Tier {
@@ -183,6 +185,7 @@ fn run_task(tier: Tier) -> Option<(String, bool)> {
             seconds: 20,
             check: false,
         }),
+        Tier::Cross => cross::run(),
         _ => return None,
     };
     let passed = outcome.inspect_err(|error| eprintln!("{error:#}")).is_ok();

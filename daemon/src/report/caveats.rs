@@ -44,7 +44,7 @@ pub fn of(report: &Report, quote: Quote) -> Vec<String> {
             on(|spots| &spots.unreported_on),
         ));
     }
-    let idle = workloads().filter(|w| w.latest.measured > 0 && w.latest.with_traffic == 0);
+    let idle = workloads().filter(|w| w.latest.is_idle());
     let idle = Vec::from_iter(idle.map(|workload| &workload.name));
     if !idle.is_empty() {
         caveats.push(format!(

@@ -45,7 +45,7 @@ impl Rows {
                 } else {
                     &workload.name
                 });
-                let figures = figures(tally, workload.earlier.get(position), quote);
+                let figures = figures(tally, workload.before(position), quote);
                 cells.push(namespace.into_iter().chain([name]).chain(figures).collect());
             }
         }

@@ -61,10 +61,10 @@ pub struct Warning {
     pub reason: String,
     /// How many shutdowns had it.
     pub shutdowns: u64,
-    /// From the shutdown that lost the most.
+    /// From the latest of the shutdowns that lost the most.
     pub note: String,
     #[serde(skip)]
-    note_lost: u64,
+    note_from: (u64, Timestamp),
     /// What the shutdowns that it is the main finding of lost, and how many they are.
     #[serde(skip)]
     weight: (u64, u64),
@@ -160,8 +160,8 @@ impl Tally {
             if is_main {
                 warning.weight = (warning.weight.0.saturating_add(lost), warning.weight.1 + 1);
             }
-            if warning.note.is_empty() || lost > warning.note_lost {
-                (warning.note, warning.note_lost) = (finding.note.clone(), lost);
+            if (lost, timeline.began) >= warning.note_from {
+                (warning.note, warning.note_from) = (finding.note.clone(), (lost, timeline.began));
             }
         }
         let by_weight =
@@ -180,11 +180,15 @@ impl Tally {
                 reason,
                 shutdowns: 0,
                 note: String::new(),
-                note_lost: 0,
+                note_from: (0, Timestamp::MIN),
                 weight: (0, 0),
             }));
         }
         self.findings.get_mut(position?)
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.measured > 0 && self.with_traffic == 0
     }
 
     pub fn lost_total(&self) -> u64 {

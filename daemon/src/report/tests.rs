@@ -153,6 +153,13 @@ fn a_change_is_claimed_only_on_evidence() {
 }
 
 #[test]
+fn a_revision_that_stopped_with_no_traffic_is_passed_over_in_the_comparison() {
+    let idle = with(shutdown("r2", 30, 0), "/traffic/connections", json!(0));
+    let report = of_web(&[shutdown("r1", 0, 40), idle, shutdown("r3", 60, 0)]);
+    assert!(words(&report).contains("fixed, was 40"));
+}
+
+#[test]
 fn the_main_finding_is_the_root_cause_of_the_loss() {
     let mut cut = finding("ConnectionsCut", "app", Value::Null);
     cut["follows_from"] = json!("KilledWithWrapper");

@@ -46,8 +46,18 @@ impl Workload {
         [&self.latest].into_iter().chain(&self.earlier)
     }
 
+    /// What the revision at this position is compared with: the one before it, passing over those
+    /// that stopped with no traffic and so show nothing.
+    pub fn before(&self, position: usize) -> Option<&Tally> {
+        let earlier = self.earlier.get(position..)?;
+        let telling = earlier
+            .iter()
+            .find(|t| !t.is_idle() || !t.findings.is_empty());
+        telling.or(earlier.first())
+    }
+
     pub fn change(&self) -> Option<Change> {
-        Some(Change::between(self.earlier.first()?, &self.latest))
+        Some(Change::between(self.before(0)?, &self.latest))
     }
 
     /// The worst has the least.

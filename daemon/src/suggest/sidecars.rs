@@ -117,7 +117,11 @@ pub fn exit_zero(plan: &mut Plan, name: &str) -> Outcome {
     let (command, mut args) = (words(&container["command"]), words(&container["args"]));
     let line = [&command[..], &args].concat();
     let needs = format!("The flag needs version {major}.{minor} of the proxy, or a later one.");
-    if line.iter().any(|word| word.contains(flag)) {
+    if line
+        .iter()
+        .flat_map(|text| text.split([' ', '\n', '=']))
+        .any(|word| word == flag)
+    {
         return Outcome::AlreadyFixed;
     }
     if line.iter().any(|word| is_shell(word)) {

@@ -85,7 +85,7 @@ pub fn assert_none(worlds: impl IntoIterator<Item = World>) {
 
 #[test]
 fn sigterm_ignored() {
-    let ignoring = |steps| beside(app(), side(), steps);
+    let ignoring = |steps: &[_]| beside(app(), side(), &[steps, &[Wait(1)]].concat());
     assert_notes(
         Reason::SigtermIgnored,
         [

@@ -36,6 +36,8 @@ pub fn run(args: &Args) -> Result<()> {
     node.import(&image::workload_tarballs())?;
     node.import(&[product("image.tar")])?;
     for way in ["from-git", "from-archive"] {
+        let mut plugin = Command::new(product(way).join("bin/kubectl-exitwatch"));
+        plugin.arg("--version").run()?;
         trial::on_the_node(&node, way, &product(way).join("bin/exitwatch"))?;
     }
     trial::by_chart(&node, &product("chart"), dockerfile::IMAGE)
