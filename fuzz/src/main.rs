@@ -9,8 +9,9 @@ mod model {
     pub mod annotations;
     mod ids;
     mod node;
+    mod process;
     mod time;
-    pub use self::{ids::*, node::*, time::*};
+    pub use self::{ids::*, node::*, process::*, time::*};
 }
 
 #[path = "../../daemon/src/kernel"]

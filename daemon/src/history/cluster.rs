@@ -8,7 +8,11 @@ use serde::{Deserialize, de::DeserializeOwned};
 use tokio::time::timeout;
 
 use super::{
-    WORKLOAD_KINDS, args::Source, entry::Entry, error::Error, record::Record, target::checked_name,
+    args::Source,
+    entry::Entry,
+    error::Error,
+    record::Record,
+    target::{WORKLOAD_KINDS, checked_name},
 };
 use crate::{error_chain::with_causes, kubeconfig, model::text::printable};
 

@@ -31,15 +31,13 @@ pub use self::{
     entry::{Entry, KubeletEvent, Note, Said},
     error::Error,
     file::Reading,
-    target::Target,
+    target::{Target, WORKLOAD_KINDS},
 };
 use crate::{
     model::{REPORTING_CONTROLLER, text::printable},
     terminal::{Progress, tell},
 };
 
-/// The kinds of workload that Kubernetes itself has, and that `suggest` can patch.
-pub const WORKLOAD_KINDS: [&str; 5] = ["deployment", "statefulset", "daemonset", "cronjob", "job"];
 const RECORDS_BETWEEN_UPDATES: u64 = 500;
 
 pub struct History {

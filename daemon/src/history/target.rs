@@ -4,6 +4,8 @@ use std::fmt;
 
 use super::{entry::Entry, error::Error, pod_name};
 
+/// The kinds of workload that Kubernetes itself has, and that `suggest` can patch.
+pub const WORKLOAD_KINDS: [&str; 5] = ["deployment", "statefulset", "daemonset", "cronjob", "job"];
 /// Each kind with a name of its own here, and its short name. Any other kind may own pods too.
 const KINDS: [(&str, &str); 9] = [
     ("pod", "po"),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Report,
+    fold::Report,
     table::Quote,
     workload::{BlindSpots, Workload},
 };

@@ -9,14 +9,31 @@ use std::{
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    Report,
     tally::Tally,
     workload::{BlindSpots, Workload},
 };
-use crate::history::{Entry, KubeletEvent, Said, Target, pod_name, timeline::Timeline};
+use crate::history::{
+    Entry, FileReading, KubeletEvent, Said, Target, pod_name, timeline::Timeline,
+};
 
 /// The kubelet's Events are in whole seconds, by another clock.
 const TIMES_DIFFER_BY: SignedDuration = SignedDuration::from_secs(2);
+
+/// All that the output is made from.
+pub struct Report {
+    /// Worst first.
+    pub workloads: Vec<Workload>,
+    pub target: Option<Target>,
+    /// `in namespace shop`, or the like.
+    pub place: String,
+    pub shows_namespaces: bool,
+    /// Empty if the cluster was read.
+    pub files: Vec<FileReading>,
+    /// Summaries whose timeline this release cannot read.
+    pub unreadable: u64,
+    /// Shutdowns whose log line does not name their workload.
+    pub from_names: u64,
+}
 
 pub struct Fold {
     target: Option<Target>,

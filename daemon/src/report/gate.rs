@@ -1,6 +1,6 @@
 //! `--fail-on`: judges each workload's latest revision, and never passes what was not measured.
 
-use super::{Report, args::FailOn, table::revision_of, workload::Workload};
+use super::{args::FailOn, fold::Report, table::revision_of, workload::Workload};
 use crate::model::wording::counted;
 
 /// Each is its exit code.

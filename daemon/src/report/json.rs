@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::{
-    Report, caveats,
+    caveats,
+    fold::Report,
     tally::{ShorterSleep, Tally},
     workload::{Change, Workload},
 };

@@ -16,29 +16,12 @@ use std::{error::Error, process::ExitCode};
 
 pub use args::Args;
 use args::Output;
-use fold::Fold;
-use workload::Workload;
+use fold::{Fold, Report};
 
 use crate::{
-    history::{FileReading, History, Target, Wanted},
+    history::{History, Target, Wanted},
     terminal::{self, Terminal, tell},
 };
-
-/// All that the output is made from.
-struct Report {
-    /// Worst first.
-    workloads: Vec<Workload>,
-    target: Option<Target>,
-    /// `in namespace shop`, or the like.
-    place: String,
-    shows_namespaces: bool,
-    /// Empty if the cluster was read.
-    files: Vec<FileReading>,
-    /// Summaries whose timeline this release cannot read.
-    unreadable: u64,
-    /// Shutdowns whose log line does not name their workload.
-    from_names: u64,
-}
 
 pub async fn run(args: Args) -> Result<ExitCode, Box<dyn Error>> {
     let target = (!args.target.is_empty()).then(|| Target::parse(&args.target));

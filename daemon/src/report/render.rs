@@ -1,7 +1,8 @@
 //! The report as text and as Markdown.
 
 use super::{
-    Report, caveats,
+    caveats,
+    fold::Report,
     table::{Quote, Rows, has_lower_bound},
     workload::Workload,
 };

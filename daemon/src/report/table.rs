@@ -3,7 +3,7 @@
 use comfy_table::{CellAlignment, Table, presets};
 
 use super::{
-    Report,
+    fold::Report,
     tally::Tally,
     workload::{Change, Workload},
 };

@@ -1,5 +1,6 @@
 //! `exitwatch suggest`: the patch that fixes how a workload's pods stop. It is printed, never applied.
 
+mod decide;
 mod evidence;
 mod hook;
 mod plan;
@@ -12,6 +13,7 @@ mod workload;
 
 use std::{error::Error, process::ExitCode};
 
+use decide::decide;
 use evidence::Evidence;
 use plan::Plan;
 use workload::Workload;
@@ -63,7 +65,7 @@ pub async fn run(args: Args) -> Result<ExitCode, Box<dyn Error>> {
     });
     reading.await?;
     let (evidence, catalog) = (Evidence::of(entries), Catalog::builtin()?);
-    let plan = Plan::make(&workload, &evidence, &catalog);
+    let plan = decide(Plan::new(&workload, &evidence, &catalog));
 
     let patch = render::patch(&plan)?;
     terminal::print(patch.as_deref().unwrap_or_default()).map_err(history::Error::Output)?;

@@ -1,4 +1,4 @@
-//! Decides, finding by finding, what goes into the patch and what is left to the user.
+//! The changes that a patch is to make, and those that are left to the user.
 
 use std::collections::BTreeMap;
 
@@ -7,14 +7,9 @@ use serde_json::{Map, Value, json};
 use super::{
     evidence::Evidence,
     hook::Hook,
-    sidecars, sleeps,
     workload::{List, Workload},
 };
-use crate::{
-    catalog::Catalog,
-    history::Note,
-    model::{Reason, SpecChange},
-};
+use crate::catalog::Catalog;
 
 pub struct Plan<'a> {
     pub workload: &'a Workload,
@@ -49,8 +44,8 @@ pub enum Outcome {
 }
 
 impl<'a> Plan<'a> {
-    pub fn make(workload: &'a Workload, evidence: &'a Evidence, catalog: &'a Catalog) -> Self {
-        let mut plan = Self {
+    pub fn new(workload: &'a Workload, evidence: &'a Evidence, catalog: &'a Catalog) -> Self {
+        Self {
             workload,
             evidence,
             catalog,
@@ -59,44 +54,6 @@ impl<'a> Plan<'a> {
             reasons: Vec::new(),
             by_hand: Vec::new(),
             already_fixed: Vec::new(),
-        };
-        // Sleeps come last, since a container that becomes a native sidecar needs none.
-        let mut findings = Vec::from_iter(&evidence.findings);
-        findings.sort_by_key(|note| matches!(note.change, Some(SpecChange::PreStopSleep { .. })));
-        for finding in findings {
-            let (title, (account, _)) = (finding.title(), finding.account_and_fix());
-            match plan.address(finding) {
-                Outcome::Patched(how) => plan.reasons.push(format!("{title}: {account}{how}")),
-                Outcome::AlreadyFixed => plan.already_fixed.push(title),
-                Outcome::ByHand(why) => plan
-                    .by_hand
-                    .push(format!("{title}: {} {why}", finding.note)),
-            }
-        }
-        sleeps::cover_with_grace(&mut plan);
-        plan
-    }
-
-    fn address(&mut self, finding: &Note) -> Outcome {
-        let is = |reason: Reason| finding.reason == reason.as_str();
-        let container = finding.container.as_deref().unwrap_or_default();
-        match &finding.change {
-            Some(SpecChange::PreStopSleep {
-                containers,
-                seconds,
-                ..
-            }) => sleeps::lengthen(self, container, containers, *seconds),
-            Some(SpecChange::MakeNativeSidecar {
-                container,
-                drop_hook,
-            }) => sidecars::make_native(self, container, *drop_hook),
-            Some(SpecChange::RemovePreStopHook { container }) => {
-                sidecars::remove_hook(self, container)
-            }
-            _ if is(Reason::PreStopOverran) => sleeps::cover_the_hook(self, container),
-            _ if is(Reason::PreStopUnreachable) => sidecars::mend_hook(self, container),
-            _ if is(Reason::SidecarExitedOnSigterm) => sidecars::exit_zero(self, container),
-            _ => Outcome::ByHand(String::new()),
         }
     }
 

@@ -20,7 +20,7 @@ fn suggest_on(version: &str, pod: Value, records: &[Value]) -> Suggestion {
     );
     let workload = Workload::new(target, "shop".into(), &object, &version);
     let (evidence, catalog) = (Evidence::of(entries(records)), Catalog::builtin().unwrap());
-    let plan = Plan::make(&workload, &evidence, &catalog);
+    let plan = decide(Plan::new(&workload, &evidence, &catalog));
     let yaml = render::patch(&plan).unwrap().unwrap_or_default();
     let patch = plan.patch().unwrap_or_default();
     if !yaml.is_empty() {

@@ -24,11 +24,9 @@ fn a_hard_evictions_deadline_is_measured_and_not_blamed_on_the_pod() {
         "{event:?}"
     );
     web.wait_event("ShutdownSummary");
-    let binary = daemon::binary();
-    let drawn = run(
-        binary.to_str().unwrap(),
-        &["explain", "-n", &node.name, "web"],
-    );
+    let drawn = node.exitwatch(&["explain", "web"]).out;
+    let places = ["kubelet Evicted", "stopped by the kubelet"].map(|text| drawn.find(text));
+    assert!(places[0].is_some() && places.is_sorted(), "{drawn}");
     println!("{drawn}");
     assert!(!drawn.contains("60 s grace period"), "{drawn}");
     let ratio = "exitwatch_grace_period_used_ratio";
@@ -59,6 +57,8 @@ fn a_liveness_kill_is_put_down_to_the_probes_own_grace_period() {
         "app",
         &["livenessProbe's 5 s"],
     );
+    let shown = node.exitwatch(&["explain", "web"]).out;
+    assert_says(&shown, &["kubelet Unhealthy", "Liveness probe failed"]);
 }
 
 #[test]

@@ -1,0 +1,49 @@
+//! Decides, finding by finding, what goes into the patch and what is left to the user.
+
+use super::{
+    plan::{Outcome, Plan},
+    sidecars, sleeps,
+};
+use crate::{
+    history::Note,
+    model::{Reason, SpecChange},
+};
+
+pub fn decide(mut plan: Plan) -> Plan {
+    // Sleeps come last, since a container that becomes a native sidecar needs none.
+    let mut findings = Vec::from_iter(&plan.evidence.findings);
+    findings.sort_by_key(|note| matches!(note.change, Some(SpecChange::PreStopSleep { .. })));
+    for finding in findings {
+        let (title, (account, _)) = (finding.title(), finding.account_and_fix());
+        match address(&mut plan, finding) {
+            Outcome::Patched(how) => plan.reasons.push(format!("{title}: {account}{how}")),
+            Outcome::AlreadyFixed => plan.already_fixed.push(title),
+            Outcome::ByHand(why) => plan
+                .by_hand
+                .push(format!("{title}: {} {why}", finding.note)),
+        }
+    }
+    sleeps::cover_with_grace(&mut plan);
+    plan
+}
+
+fn address(plan: &mut Plan, finding: &Note) -> Outcome {
+    let is = |reason: Reason| finding.reason == reason.as_str();
+    let subject = finding.container.as_deref().unwrap_or_default();
+    match &finding.change {
+        Some(SpecChange::PreStopSleep {
+            containers,
+            seconds,
+            ..
+        }) => sleeps::lengthen(plan, subject, containers, *seconds),
+        Some(SpecChange::MakeNativeSidecar {
+            container,
+            drop_hook,
+        }) => sidecars::make_native(plan, container, *drop_hook),
+        Some(SpecChange::RemovePreStopHook { container }) => sidecars::remove_hook(plan, container),
+        _ if is(Reason::PreStopOverran) => sleeps::cover_the_hook(plan, subject),
+        _ if is(Reason::PreStopUnreachable) => sidecars::mend_hook(plan, subject),
+        _ if is(Reason::SidecarExitedOnSigterm) => sidecars::exit_zero(plan, subject),
+        _ => Outcome::ByHand(String::new()),
+    }
+}
