@@ -44,7 +44,7 @@ pub fn of(report: &Report, quote: Quote) -> Vec<String> {
             on(|spots| &spots.unreported_on),
         ));
     }
-    let idle = workloads().filter(|w| w.latest.is_idle());
+    let idle = workloads().filter(|w| w.latest.is_idle() && w.latest.findings.is_empty());
     let idle = Vec::from_iter(idle.map(|workload| &workload.name));
     if !idle.is_empty() {
         caveats.push(format!(

@@ -1,5 +1,7 @@
 //! The table's cells, and its layout in a terminal and in Markdown.
 
+use std::ops::Range;
+
 use comfy_table::{CellAlignment, Table, presets};
 
 use super::{
@@ -53,30 +55,38 @@ impl Rows {
         Self { names, cells }
     }
 
-    /// Where a row would not fit, its name gets a line of its own, and is never cut.
+    /// A name that leaves too little room for the rest gets a line of its own, and is never cut.
     pub fn in_text(&self, columns: Option<usize>) -> Vec<String> {
-        let whole = self.aligned(0);
-        if whole
-            .iter()
-            .all(|line| columns.is_none_or(|most| line.chars().count() <= most))
-        {
-            return whole;
-        }
+        let width = |line: &String| line.chars().count();
+        let names = self.aligned(0..self.names);
+        let rest = self.aligned(self.names..self.width());
+        let widest_rest = rest.iter().map(width).max().unwrap_or(0);
+        let room = columns.map_or(usize::MAX, |columns| {
+            columns.saturating_sub(widest_rest + 2)
+        });
+        let fitting = names.iter().map(width).filter(|width| *width <= room);
+        let indent = fitting.max().unwrap_or(0);
         let mut lines = Vec::new();
-        for (row, figures) in self.cells.iter().zip(self.aligned(self.names)) {
-            lines.push(row[..self.names].join("  "));
-            lines.push(format!("  {figures}"));
+        for (name, rest) in names.into_iter().zip(rest) {
+            match width(&name) <= room {
+                true => lines.push(format!("{name:indent$}  {rest}")),
+                false => lines.extend([name, format!("{:indent$}  {rest}", "")]),
+            }
         }
         lines
     }
 
-    fn aligned(&self, first_column: usize) -> Vec<String> {
+    fn width(&self) -> usize {
+        self.names + FIGURES.len() + WORDS.len()
+    }
+
+    fn aligned(&self, columns: Range<usize>) -> Vec<String> {
         let mut table = Table::new();
         table.load_style(presets::NOTHING);
-        table.add_rows(self.cells.iter().map(|row| &row[first_column..]));
+        table.add_rows(self.cells.iter().map(|row| &row[columns.clone()]));
         for (position, column) in table.column_iter_mut().enumerate() {
             column.set_padding((0, 2));
-            if self.is_figure(first_column + position) {
+            if self.is_figure(columns.start + position) {
                 column.set_cell_alignment(CellAlignment::Right);
             }
         }
@@ -92,7 +102,7 @@ impl Rows {
             format!("| {} |", Vec::from_iter(cells).join(" | "))
         };
         let mut lines = Vec::from_iter(self.cells.iter().map(line));
-        let columns = 0..self.names + FIGURES.len() + WORDS.len();
+        let columns = 0..self.width();
         let rule = columns.map(|column| if self.is_figure(column) { "--:" } else { "---" }.into());
         lines.insert(1, line(&rule.collect()));
         lines

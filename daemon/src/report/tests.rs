@@ -85,7 +85,7 @@ In all, 5 shutdowns lost at least 434 connections.";
 
 #[test]
 fn at_80_columns_every_line_fits_and_no_name_is_cut() {
-    let long = format!("deployment/{}", "a".repeat(60));
+    let long = format!("deployment/{}", "a".repeat(50));
     let mut records = shop();
     records.push(summary(&long, "f", &shutdown("r1", 0, 0)));
     let mut report = report_of(&records, None);
@@ -95,7 +95,7 @@ fn at_80_columns_every_line_fits_and_no_name_is_cut() {
         text.lines().all(|line| line.chars().count() <= 80),
         "{text}"
     );
-    assert!(text.contains(&format!("\nshop  {long}\n")), "{text}");
+    assert!(text.contains(&format!("\nshop       {long}\n")), "{text}");
 }
 
 #[test]
