@@ -1,26 +1,24 @@
 //! Reads logs and saved Events as people have them: JSON documents, with anything between.
 
 use std::{
-    cell::Cell,
     fmt,
-    io::{self, BufRead, BufReader, Read},
+    io::{self, Read},
 };
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
-use serde::{Serialize, de::DeserializeSeed};
+use serde::{Serialize, de::IgnoredAny};
 use serde_json::Deserializer;
 
 use super::{
-    document::Document,
     entry::{Entry, Said},
     record::Record,
+    window::{RECORD_BYTES, Window},
 };
 use crate::model::wording::counted;
 
-/// A longer line is read as a stream, since a whole list of Events can be one line.
-const LINE_BYTES: u64 = 1 << 20;
-/// The most that one Event may take. etcd stores none above 1.5 MiB.
-const RECORD_BYTES: usize = 16 << 20;
+/// A list's `items` come after its kind, its version and its metadata at most.
+const LIST_HEAD_BYTES: usize = 2048;
+/// Every timeline has this field, so text that holds it and was not read has lost one.
+const IN_EVERY_TIMELINE: &str = "grace_seconds";
 
 /// What became of a file's contents.
 #[derive(Debug, Default, PartialEq, Serialize)]
@@ -48,153 +46,150 @@ impl fmt::Display for Reading {
 }
 
 pub fn read(file: impl Read, each: &mut dyn FnMut(Entry)) -> io::Result<Reading> {
-    let text = DecodeReaderBytesBuilder::new()
-        .encoding(Some(encoding_rs::UTF_8))
-        .bom_override(true)
-        .build(file);
-    let since_record = &Cell::new(0);
-    let mut input = BufReader::new(Bounded { text, since_record });
+    let mut window = Window::new(file);
     let mut scanner = Scanner {
         each,
-        since_record,
         reading: Reading::default(),
-        was_used: false,
+        line: Line::default(),
+        is_in_list: false,
     };
-    let mut line = Vec::new();
     loop {
-        line.clear();
-        since_record.set(0);
-        match (&mut input).take(LINE_BYTES).read_until(b'\n', &mut line)? {
-            0 => return Ok(scanner.reading),
-            _ => scanner.scan(&line, &mut input)?,
-        }
+        let scanned = match window.ahead()? {
+            [] => break,
+            text => scanner.scan(text)?,
+        };
+        window.advance(scanned);
     }
+    scanner.line.is_damaged |= scanner.is_in_list;
+    scanner.end_line();
+    Ok(scanner.reading)
 }
 
+/// A list is never parsed whole: its items are found one by one, as a log's lines are.
 struct Scanner<'a> {
     each: &'a mut dyn FnMut(Entry),
-    since_record: &'a Cell<usize>,
     reading: Reading,
-    /// The current line has held a record.
-    was_used: bool,
+    line: Line,
+    is_in_list: bool,
+}
+
+#[derive(Default)]
+struct Line {
+    has_other_text: bool,
+    has_record: bool,
+    is_damaged: bool,
 }
 
 impl Scanner<'_> {
-    /// Reads each document that begins in `line`. The last may go on in `input`.
-    fn scan(&mut self, line: &[u8], input: &mut impl BufRead) -> io::Result<()> {
-        let is_whole = (line.len() as u64) < LINE_BYTES;
-        let (mut rest, mut is_damaged) = (line, false);
-        self.was_used = false;
-        while let Some(start) = rest.iter().position(|byte| *byte == b'{') {
-            let (prefix, mut json) = rest.split_at(start);
-            let goes_on = !is_whole || (json.trim_ascii() == b"{" && key_follows(input)?);
-            let outcome = if prefix.ends_with(b" timeline=") {
-                self.text_log_line(prefix, &mut json)
-            } else if goes_on {
-                self.document(&mut Deserializer::from_reader(
-                    (&mut json).chain(&mut *input),
-                ))
-            } else {
-                self.first_document_in(&mut json)
-            };
-            match outcome {
-                Err(error) if error.is_io() => return Err(error.into()),
-                // Other programs' lines have braces too, and JSON of other shapes.
-                Err(error) if goes_on || rest[start..].starts_with(b"{\"") => {
-                    is_damaged |= !error.is_data() || self.was_used;
-                }
-                _ => {}
+    /// Reads up to the end of the line, or of the next document. Returns how many bytes that took.
+    fn scan(&mut self, text: &[u8]) -> io::Result<usize> {
+        let next = text.iter().position(|byte| b"{\n".contains(byte));
+        let (prefix, json) = text.split_at(next.unwrap_or(text.len()));
+        self.pass_over(prefix);
+        // Inner objects are read whole, so a brace out here closes the list.
+        self.is_in_list &= !prefix.contains(&b'}');
+        let length = match json {
+            [] => 0,
+            [b'\n', ..] => {
+                self.end_line();
+                1
             }
-            rest = json;
-        }
-        if !self.was_used && !line.trim_ascii().is_empty() {
-            self.reading.skipped_lines += 1;
-            is_damaged |= String::from_utf8_lossy(line).contains("grace_seconds");
-        }
-        self.reading.damaged += u64::from(is_damaged);
-        Ok(())
+            // The window may end within the document, and will not at the next turn.
+            _ if prefix.len() > RECORD_BYTES / 2 => 0,
+            _ => match list_head(json) {
+                Some(length) => {
+                    self.line.is_damaged |= self.is_in_list;
+                    self.is_in_list = true;
+                    length
+                }
+                None => self.document(prefix, json)?,
+            },
+        };
+        Ok(prefix.len() + length)
     }
 
-    /// Parsing a slice is faster than parsing a stream, but it does not tell where it ended.
-    fn first_document_in(&mut self, json: &mut &[u8]) -> serde_json::Result<()> {
-        let mut input = Deserializer::from_slice(json);
-        let outcome = self.document(&mut input);
-        if outcome.is_ok() && input.end().is_ok() {
-            *json = &[];
-            return outcome;
+    fn document(&mut self, prefix: &[u8], json: &[u8]) -> io::Result<usize> {
+        let is_text_log = prefix.ends_with(b" timeline=");
+        let mut records = Deserializer::from_slice(json).into_iter::<Record>();
+        if !is_text_log && let Some(Ok(record)) = records.next() {
+            self.pass_on(record, &json[..records.byte_offset()]);
+            return Ok(records.byte_offset());
         }
-        take_document(json).and(outcome)
+        let mut values = Deserializer::from_slice(json).into_iter::<IgnoredAny>();
+        if let Some(Err(error)) = values.next() {
+            return self.pass_over_damage(json, &error);
+        }
+        let value = &json[..values.byte_offset()];
+        match is_text_log {
+            true => {
+                let [fields, timeline] = [prefix, value].map(String::from_utf8_lossy);
+                self.pass_on(Record::from_text_log(&fields, timeline.into()), value);
+            }
+            false => self.pass_over(value),
+        }
+        Ok(value.len())
     }
 
-    fn text_log_line(&mut self, prefix: &[u8], json: &mut &[u8]) -> serde_json::Result<()> {
-        let timeline = String::from_utf8_lossy(take_document(json)?).into_owned();
-        let fields = String::from_utf8_lossy(prefix);
-        self.pass_on(Record::from_text_log(&fields, timeline));
-        Ok(())
+    fn pass_on(&mut self, record: Record, json: &[u8]) {
+        self.line.has_record |= record.is_event();
+        let Some(entry) = record.into_entry() else {
+            return self.pass_over(json);
+        };
+        self.line.has_record = true;
+        self.reading.timelines += u64::from(matches!(entry.said, Said::Timeline(_)));
+        (self.each)(entry);
     }
 
-    fn document<'de>(
-        &mut self,
-        input: &mut Deserializer<impl serde_json::de::Read<'de>>,
-    ) -> serde_json::Result<()> {
-        match Document(&mut |item| self.pass_on(item)).deserialize(input)? {
-            Some(record) => self.pass_on(record),
-            None => self.was_used = true,
-        }
-        Ok(())
+    fn pass_over(&mut self, text: &[u8]) {
+        let text = text.trim_ascii();
+        self.line.has_other_text |= !text.is_empty() && !self.is_in_list;
+        self.line.is_damaged |= String::from_utf8_lossy(text).contains(IN_EVERY_TIMELINE);
     }
 
-    fn pass_on(&mut self, record: Record) {
-        self.since_record.set(0);
-        self.was_used |= record.is_event();
-        if let Some(entry) = record.into_entry() {
-            self.was_used = true;
-            self.reading.timelines += u64::from(matches!(entry.said, Said::Timeline(_)));
-            (self.each)(entry);
+    /// Goes as far as the fault, but leaves the next line alone unless the document spans lines.
+    fn pass_over_damage(&mut self, json: &[u8], error: &serde_json::Error) -> io::Result<usize> {
+        if error.is_eof() && json.len() >= RECORD_BYTES {
+            let limit = RECORD_BYTES >> 20;
+            let problem = format!("it has a JSON value of over {limit} MiB, which no Event has");
+            return Err(io::Error::other(problem));
         }
+        let lines = json.split_inclusive(|byte| *byte == b'\n');
+        let earlier_lines: usize = lines
+            .take(error.line().saturating_sub(1))
+            .map(<[u8]>::len)
+            .sum();
+        let fault = (earlier_lines + error.column().saturating_sub(1)).clamp(1, json.len());
+        let first_line = json[..fault]
+            .split(|byte| *byte == b'\n')
+            .next()
+            .unwrap_or_default();
+        // Other programs' lines have braces too.
+        let is_json = json[1..].trim_ascii_start().starts_with(b"\"");
+        let spans_lines = is_json && first_line.trim_ascii() == b"{";
+        let length = if spans_lines { fault } else { first_line.len() };
+        self.line.is_damaged |= is_json || self.is_in_list;
+        self.is_in_list = false;
+        self.pass_over(&json[..length]);
+        Ok(length)
+    }
+
+    fn end_line(&mut self) {
+        let line = std::mem::take(&mut self.line);
+        self.reading.skipped_lines += u64::from(line.has_other_text && !line.has_record);
+        self.reading.damaged += u64::from(line.is_damaged);
     }
 }
 
-/// Whether an object goes on in the next line. If not, that line may be a record of its own.
-fn key_follows(input: &mut impl BufRead) -> io::Result<bool> {
-    loop {
-        match input.fill_buf()?.first() {
-            Some(byte) if byte.is_ascii_whitespace() => input.consume(1),
-            next => return Ok(next == Some(&b'"')),
-        }
-    }
-}
-
-/// Takes the first document off `json`, or else all up to the fault in it.
-fn take_document<'a>(json: &mut &'a [u8]) -> serde_json::Result<&'a [u8]> {
-    let mut documents = Deserializer::from_slice(json).into_iter::<serde::de::IgnoredAny>();
-    let outcome = documents.next().transpose();
-    let end = match &outcome {
-        Ok(_) => documents.byte_offset(),
-        Err(error) if error.is_eof() || error.line() > 1 => json.len(),
-        Err(error) => error.column().saturating_sub(1).clamp(1, json.len()),
-    };
-    let (document, rest) = json.split_at(end);
-    *json = rest;
-    outcome.map(|_| document)
-}
-
-/// Fails rather than let one value fill the memory.
-struct Bounded<'a, R> {
-    text: R,
-    since_record: &'a Cell<usize>,
-}
-
-impl<R: Read> Read for Bounded<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let bytes = self.text.read(buffer)?;
-        self.since_record.update(|since| since + bytes);
-        match self.since_record.get() <= RECORD_BYTES {
-            true => Ok(bytes),
-            false => Err(io::Error::other(format!(
-                "it has a JSON value of over {} MiB, which no Event has",
-                RECORD_BYTES >> 20
-            ))),
-        }
-    }
+/// If this is a list, the length of all that comes before its first item.
+fn list_head(json: &[u8]) -> Option<usize> {
+    let bracket = json
+        .iter()
+        .take(LIST_HEAD_BYTES)
+        .position(|byte| *byte == b'[')?;
+    let key = json[..bracket].trim_ascii_end().strip_suffix(b":")?;
+    key.trim_ascii_end().strip_suffix(b"\"items\"")?;
+    let if_empty = [&json[..bracket], b"[]}"].concat();
+    serde_json::from_slice::<IgnoredAny>(&if_empty)
+        .ok()
+        .map(|_| bracket + 1)
 }

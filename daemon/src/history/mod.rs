@@ -2,7 +2,6 @@
 
 mod args;
 mod cluster;
-mod document;
 mod entry;
 mod error;
 mod file;
@@ -14,6 +13,7 @@ mod target;
 #[cfg(test)]
 mod tests;
 pub mod timeline;
+mod window;
 
 use std::{
     collections::HashSet,

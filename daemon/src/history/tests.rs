@@ -56,7 +56,7 @@ fn forms() -> Vec<(&'static str, String, u64)> {
         ("a warning first", format!("Warning: slow\n{:#}", list()), 1),
         ("events.k8s.io", newer_api, 0),
         ("watch", format!("{first:#}\n{second:#}\n"), 0),
-        ("array", format!("{:#}", json!(events())), 3),
+        ("array", format!("{:#}", json!(events())), 2),
         ("array on one line", json!(events()).to_string(), 0),
         ("a log and an Event", format!("{a}\n{second:#}"), 0),
     ]
@@ -102,12 +102,12 @@ fn a_file_that_is_cut_anywhere_keeps_its_whole_records_and_says_so() {
 }
 
 #[test]
-fn a_list_on_one_line_may_be_longer_than_a_line_is_held() {
-    let items = vec![events()[0].clone(); 2000];
+fn a_list_on_one_line_may_be_longer_than_what_is_held() {
+    let items = vec![events()[0].clone(); 9000];
     for text in [json!({"items": items}), json!(items)].map(|list| list.to_string()) {
-        assert!(text.len() > 2 << 20);
+        assert!(text.len() > 2 * window::RECORD_BYTES);
         let (pods, reading) = read(text.as_bytes());
-        assert_eq!((pods.len(), reading.damaged), (2000, 0));
+        assert_eq!((pods.len(), reading.damaged), (9000, 0));
     }
 }
 
@@ -115,7 +115,7 @@ fn a_list_on_one_line_may_be_longer_than_a_line_is_held() {
 fn one_endless_value_is_an_error() {
     let endless = b"{\n\"note\": \"".chain(io::repeat(b'a'));
     let error = file::read(endless, &mut drop).unwrap_err();
-    assert!(error.to_string().contains("over 16 MiB"), "{error}");
+    assert!(error.to_string().contains("over 4 MiB"), "{error}");
 }
 
 #[test]

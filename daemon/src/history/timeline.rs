@@ -133,9 +133,11 @@ pub enum Grace<'a> {
 impl Timeline {
     /// Anyone who may create an Event can write one, so all of its text is made printable.
     pub fn read(stored: &str) -> Option<Self> {
-        // Most have no escape and no such text, and `report` reads very many.
-        let is_plain = |byte| (b' '..=b'~').contains(&byte) && byte != b'\\';
-        let timeline: Self = match stored.bytes().all(is_plain) {
+        // Most hold no such text, and `report` reads very many.
+        let mut escapes = stored.split('\\').skip(1);
+        let is_plain = stored.bytes().all(|byte| (b' '..=b'~').contains(&byte))
+            && escapes.all(|rest| rest.starts_with('"'));
+        let timeline: Self = match is_plain {
             true => serde_json::from_str(stored).ok()?,
             false => serde_json::from_value(sanitised(serde_json::from_str(stored).ok()?)).ok()?,
         };

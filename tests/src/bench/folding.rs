@@ -25,10 +25,10 @@ pub fn measure() -> Result<Results> {
         "--field-selector=reason=ShutdownSummary,involvedObject.name={}",
         pod.name
     );
-    let listed: Value = node
-        .kubectl(&["get", "events", &fields, "-ojson"])
-        .parse()?;
-    let event = serde_json::to_string_pretty(&listed["items"][0])?;
+    let listed = node.kubectl(&["get", "events", &fields, "-ojson"]);
+    let (head, rest) = listed.split_once("[\n").context("no list")?;
+    let (event, tail) = rest.rsplit_once("\n    ]").context("no Event")?;
+    let (head, tail) = (format!("{head}[\n"), format!("\n    ]{tail}"));
     let lines = daemon::log_lines("shutdown")
         .into_iter()
         .map(|line| line.to_string());
@@ -50,8 +50,8 @@ pub fn measure() -> Result<Results> {
 
     let mut rows = Vec::new();
     for (source, record, [start, between, end]) in [
-        ("a log", &line, ["", "\n", "\n"]),
-        ("saved Events", &event, ["{\n\"items\": [\n", ",\n", "]}\n"]),
+        ("a log", &*line, ["", "\n", "\n"]),
+        ("saved Events", event, [&head, ",\n", &tail]),
     ] {
         let file = tempfile::NamedTempFile::new()?;
         let mut writer = BufWriter::new(&file);
