@@ -34,7 +34,9 @@ fn find_fix_and_prove(_turn: &Lease) {
         );
         output
     };
-    println!("Two nginx pods serve 50 requests a second, behind a load balancer that is 4 s slow.");
+    println!(
+        "Two nginx pods serve 100 requests a second, behind a load balancer that is 4 s slow."
+    );
     let web = shop.deploy(&pod("web").with(nginx()).service(8080).grace(30));
     for patches in 0..=MOST_PATCHES {
         println!("$ kubectl rollout restart {} -n shop", web.target);
@@ -56,7 +58,7 @@ fn find_fix_and_prove(_turn: &Lease) {
         );
         web.patch(&patch);
     }
-    let gate = show(&["report", &web.target, "--fail-on", "lost"]);
+    let gate = show(&["report", "--fail-on", "lost"]);
     assert_eq!(gate.code, Some(0), "the gate did not pass");
 }
 

@@ -44,6 +44,17 @@ pub fn of(report: &Report, quote: Quote) -> Vec<String> {
             on(|spots| &spots.unreported_on),
         ));
     }
+    let is_cut_short = |w: &&Workload| {
+        let is_refusing = w.latest.lost.is_some_and(|lost| lost.refused > 0);
+        is_refusing && w.latest.longest_tail.is_some_and(|tail| tail.at_least)
+    };
+    let cut_short = Vec::from_iter(workloads().filter(is_cut_short).map(|w| &w.name));
+    if !cut_short.is_empty() {
+        caveats.push(format!(
+            "Connections were still coming when pods of {} went. Nothing counts those that came later, so the true loss can be many times larger.",
+            some(cut_short, quote),
+        ));
+    }
     let idle = workloads().filter(|w| w.latest.is_idle() && w.latest.findings.is_empty());
     let idle = Vec::from_iter(idle.map(|workload| &workload.name));
     if !idle.is_empty() {

@@ -77,6 +77,7 @@ In all, 5 shutdowns lost at least 434 connections.";
     for phrase in [
         "exitwatch suggest deployment/web -n shop",
         "not counted in 1 shutdown on node node-a",
+        "still coming when pods of deployment/web went",
         "by default after an hour",
     ] {
         assert!(words(&report).contains(phrase), "{phrase}");

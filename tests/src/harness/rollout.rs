@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Attempts, Manifest, Namespace, Pod, json, wait_for};
 
 const REPLICAS: usize = 2;
-const REQUESTS_A_SECOND: u32 = 50;
+const REQUESTS_A_SECOND: u32 = 100;
 
 pub struct Deployment<'a> {
     node: &'a Namespace,

@@ -74,25 +74,25 @@ fn kubeconfig(proxy_url: Option<&str>) -> tempfile::NamedTempFile {
 #[test]
 fn the_same_settings_send_kubectl_and_exitwatch_the_same_way() {
     let node = Lease::shared();
-    let proxy = Proxy::start();
-    let http = format!("http://{}@{}", CREDENTIALS.0, proxy.address);
-    let socks = format!("socks5://{}", proxy.address);
+    let http = format!("http://{}@PROXY", CREDENTIALS.0);
     let exempt = format!(",example.test,{NODE_ADDRESS}:6443");
     for (proxy_url, https_proxy, no_proxy, greeting) in [
         (None, "", "", ""),
         (Some(&*http), "", "*", CREDENTIALS.1),
-        (Some(&*socks), "", "", "SOCKS"),
-        (None, &*proxy.address, "example.test,", "CONNECT"),
+        (Some("socks5://PROXY"), "", "", "SOCKS"),
+        (None, "PROXY", "example.test,", "CONNECT"),
         (None, &*http, &*exempt, ""),
     ] {
-        let file = kubeconfig(proxy_url);
-        let files = format!("{NODE_FILES}/absent:{}", file.path().display());
         let mut kubectl = Command::new("kubectl");
         kubectl.args(["get", "events"]);
         for mut command in [kubectl, exitwatch(&["report"])] {
+            let proxy = Proxy::start();
+            let addressed = |url: &str| url.replace("PROXY", &proxy.address);
+            let file = kubeconfig(proxy_url.map(addressed).as_deref());
+            let files = format!("{NODE_FILES}/absent:{}", file.path().display());
             command.args(["-n", &node.name]).env("KUBECONFIG", &files);
             command
-                .env("HTTPS_PROXY", https_proxy)
+                .env("HTTPS_PROXY", addressed(https_proxy))
                 .env("NO_PROXY", no_proxy);
             let output = Output::of(command.env_remove("https_proxy").env_remove("no_proxy"));
             let used = proxy.used();

@@ -99,7 +99,7 @@ fn the_gate_exits_2_with_no_daemon() {
 #[test]
 fn the_gate_does_not_pass_a_rollout_that_exitwatch_missed_on_an_earlier_one() {
     let node = Lease::shared();
-    let deployment = node.deploy(&web("web", app().pre_stop_sleep(3)));
+    let deployment = node.deploy(&web("web", app().pre_stop_sleep(5)));
     let ignore = json!({"annotations": {"exitwatch.io/mode": "ignore"}});
     deployment.patch(&json!({"spec": {"template": {"metadata": ignore}}}).to_string());
     let gate = || node.exitwatch(&["report", "--fail-on=lost"]);
