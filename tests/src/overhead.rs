@@ -60,13 +60,11 @@ fn measure_here() -> Result<Vec<Cost>> {
         let _client = TcpStream::connect(listener.local_addr()?)?;
         Ok(listener.accept().map(drop)?)
     };
-    // The dearest kind of drop is a refused SYN, since its headers are read. A client's own port
-    // is one that nobody can be listening on.
-    let holder = (
-        TcpStream::connect(listener.local_addr()?)?,
-        listener.accept()?,
-    );
-    let closed = holder.0.local_addr()?;
+    // The dearest kind of drop is a refused SYN, since its headers are read. Nobody can listen on
+    // a bound port, and no client can be given it and so connect to itself.
+    let holder = tokio::net::TcpSocket::new_v4()?;
+    holder.bind(([127, 0, 0, 1], 0).into())?;
+    let closed = holder.local_addr()?;
     let dropped_packet = || {
         ensure!(TcpStream::connect(closed).is_err(), "{closed} is open");
         Ok(())

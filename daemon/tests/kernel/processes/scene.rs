@@ -104,9 +104,16 @@ impl Watch {
     /// Everything that has happened to a container's processes until now. These reports come in
     /// order, so one about a new container marks their end.
     pub fn events(&mut self, world: &World, cgroup: &Cgroup) -> Vec<ProcessEvent> {
-        let (marker, main) = world.container();
-        Process::outsider().tell(&format!("kill {} 28", main.id()));
-        self.until(|report| matches!(change_of(&marker, report), Some(Change::Process(_))));
+        let (marker, mut main) = world.container();
+        // A stop report goes ahead of the others, so the marker is the signal that follows one.
+        let child = main.tell("child marker").count("in marker id");
+        let mut runtime = Process::outsider();
+        runtime.tell(&format!("kill {} 28", main.id()));
+        runtime.tell(&format!("kill {child} 28"));
+        self.until(|report| {
+            matches!(change_of(&marker, report), Some(Change::Process(event))
+                if matches!(**event, ProcessEvent::Signalled { .. }))
+        });
         let is_loss = |report: &&NodeInput| matches!(report, NodeInput::Lost { .. });
         assert_eq!(self.seen.iter().find(is_loss), None);
         let changes = self.reported(cgroup).into_iter();
