@@ -10,9 +10,13 @@ use crate::{
 };
 
 pub fn decide(mut plan: Plan) -> Plan {
-    // Sleeps come last, since a container that becomes a native sidecar needs none.
+    // Moves come first, since a native sidecar must get no hook. Sleeps defer to any other hook.
     let mut findings = Vec::from_iter(&plan.evidence.findings);
-    findings.sort_by_key(|note| matches!(note.change, Some(SpecChange::PreStopSleep { .. })));
+    findings.sort_by_key(|note| match note.change {
+        Some(SpecChange::MakeNativeSidecar { .. }) => 0,
+        Some(SpecChange::PreStopSleep { .. }) => 2,
+        _ => 1,
+    });
     for finding in findings {
         let (title, (account, _)) = (finding.title(), finding.account_and_fix());
         match address(&mut plan, finding) {

@@ -328,6 +328,24 @@ fn a_running_pods_broken_hook_is_mended_unless_that_would_stop_the_proxy_sooner(
 }
 
 #[test]
+fn a_proxy_that_becomes_native_gets_no_hook_that_would_stop_it_at_once() {
+    let proxy = hooked(
+        PROXY,
+        json!({"httpGet": {"port": 9091, "path": "/quitquitquit"}}),
+    );
+    let findings = [
+        finding("PreStopUnreachable", PROXY, Value::Null),
+        asks_native(PROXY, false),
+    ];
+    let suggestion = suggest(json!([{"name": "app"}, proxy]), &[with_findings(&findings)]);
+    assert_eq!(
+        suggestion.pod["initContainers"][0]["lifecycle"],
+        proxy["lifecycle"]
+    );
+    assert!(suggestion.remarks.contains("remove the hook instead"));
+}
+
+#[test]
 fn only_a_hook_whose_sleep_used_up_the_grace_period_gets_a_longer_one() {
     let timeline = [with_findings(&[finding(
         "PreStopOverran",
