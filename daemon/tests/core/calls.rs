@@ -107,7 +107,9 @@ fn dependency_exited_early() {
     let mut scraped = web(&["stats"]);
     scraped.listen_on(0, [on_port(8080), on_loopback(9090)]);
     scraped.containers[0].plan.listens.push(9090);
+    let waiting = pod(vec![Plan::new("work"), Plan::new("waiter")]).running();
     assert_none([
+        (waiting.calling((1, "nc"), 0, 8080)).losing(0, 0, (8080, 1), 0),
         behind("nginx").losing(1, 0, (9000, 0), 20),
         behind("nginx").losing(1, 0, (9000, 2), 0),
         (scraped.calling((1, "stats"), 0, 9090)).losing(0, 0, (9090, 4), 0),

@@ -144,13 +144,19 @@ impl RefusedCalls {
                 let callee = &pod.containers[call.callee];
                 let closed = callee.listeners().last_closed(call.port);
                 let closed = closed.or(callee.ended_at())?;
-                let matters = match call.is_forwarded {
-                    // With no client, they were the proxy's health checks or the kubelet's probes.
-                    true => last_client > Some(closed),
-                    // A sidecar that polls the app, as an exporter does, loses nothing.
-                    false => is_main(call.caller) || !is_main(call.callee),
-                };
                 let count = counted.in_pod;
+                let matters = match (is_main(call.caller), is_main(call.callee)) {
+                    // With no client, they were the proxy's health checks or the kubelet's probes.
+                    _ if call.is_forwarded => last_client > Some(closed),
+                    (_, false) => true,
+                    // A sidecar that polls the app, as an exporter does, loses nothing.
+                    (false, true) => false,
+                    // Either may be the app. One that waits for the other to go is refused once.
+                    (true, true) => {
+                        let caller = pod.containers[call.caller].current();
+                        count > 1 || caller.is_some_and(|caller| caller.has_failed())
+                    }
+                };
                 (matters && count > 0 && closed + WATCH_LAG >= began).then_some(Refusals {
                     call,
                     count,

@@ -204,6 +204,17 @@ impl ContainerInstance {
         }
     }
 
+    /// Whether the node saw it exit with an error code that no signal accounts for.
+    pub fn has_failed(&self) -> bool {
+        matches!(
+            self.liveness,
+            Liveness::Exited {
+                ending: Ending::Code(1..128),
+                ..
+            }
+        )
+    }
+
     /// Whether the node shows it running.
     pub fn is_alive(&self) -> bool {
         self.liveness == Liveness::Running && self.termination.is_none()
