@@ -24,11 +24,18 @@ pub struct Tally {
 }
 
 impl Namespace {
+    /// The Service's address, once kube-proxy sends to each of these pods, which takes it a second.
+    #[track_caller]
+    pub fn routed_address(&self, service: &str, pods: &[Pod]) -> SocketAddr {
+        let address = self.service_address(service);
+        wait_for_answers(address, service, pods);
+        address
+    }
+
     /// Starts once each of `pods` has answered through the Service.
     #[track_caller]
     pub fn traffic(&self, service: &str, pods: &[Pod]) -> Traffic {
-        let address = self.service_address(service);
-        wait_for_answers(address, service, pods);
+        let address = self.routed_address(service, pods);
         let patience = Patience {
             connect: TIMEOUT,
             answer: TIMEOUT,

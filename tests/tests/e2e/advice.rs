@@ -86,7 +86,8 @@ fn a_second_replica_ends_the_refusals_that_no_sleep_could() {
     };
     let replica = manifest("pair").named("other");
     let pods = node.start_all([manifest("alone"), manifest("pair"), replica]);
-    let clients = ["alone", "pair"].map(|name| steady(node.service_address(name), "/", 20));
+    let clients = [("alone", &pods[..1]), ("pair", &pods[1..])]
+        .map(|(name, pods)| steady(node.routed_address(name, pods), "/", 20));
     for (pod, client) in pods.iter().zip(&clients) {
         client.wait_for(1, Outcome::Answered(200));
         pod.delete();
@@ -238,8 +239,8 @@ fn a_rollout_of_twenty_well_behaved_pods_raises_no_warning() {
     node.apply(&manifest.controller("Deployment", json!({"replicas": 20})));
     let rolled_out = || node.kubectl(&["rollout", "status", "deployment/web", "--timeout=200s"]);
     rolled_out();
-    node.wait_pods("web", 20).iter().for_each(Pod::wait_serving);
-    let client = steady(node.service_address("web"), "/", 100);
+    let address = node.routed_address("web", &node.wait_pods("web", 20));
+    let client = steady(address, "/", 100);
     node.kubectl(&["rollout", "restart", "deployment/web"]);
     rolled_out();
 
