@@ -208,9 +208,10 @@ fn observe_mode_says_what_a_withdrawal_could_have_saved() {
     let node = Lease::shared();
     let manifest = web("web", app()).annotate("exitwatch.io/mode", "observe");
     let pod = node.start(manifest.with(side().listen(9000)));
+    let address = node.routed_address("web", std::slice::from_ref(&pod));
     pod.delete();
     pod.wait_report("app", "exit");
-    let client = steady(node.service_address("web"), "/", 20);
+    let client = steady(address, "/", 20);
     client.wait_for(40, Outcome::Refused);
     let refused = client.stop().count(Outcome::Refused);
     pod.tell(9000, "exit:0");
