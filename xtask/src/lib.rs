@@ -4,6 +4,7 @@ pub mod cluster;
 pub mod cross;
 pub mod deny;
 pub mod ebpf;
+mod emulator;
 pub mod fuzz;
 pub mod image;
 pub mod krew;

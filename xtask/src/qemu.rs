@@ -8,8 +8,8 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::packages;
 use crate::shell::{CommandExt, cargo};
+use crate::{emulator, packages};
 
 /// Each series, with the package that depends on its newest build.
 const KERNELS: [(&str, &str); 2] = [
@@ -78,10 +78,9 @@ fn build_tests() -> Result<PathBuf> {
 }
 
 fn kernel(series: &str, package: &str) -> Result<PathBuf> {
-    let depends = Command::new("apt-cache").args(["depends", package]).read();
-    let depends = depends.context("these kernels come from Debian 12's package lists")?;
+    let depends = packages::debian_dependencies("amd64", package)?;
     let image = depends
-        .split_whitespace()
+        .iter()
         .find(|word| word.starts_with(&format!("linux-image-{series}.")))
         .with_context(|| format!("{package} is not of Linux {series} here: use Debian 12"))?;
     let prefix = packages::debian_alone(&format!("linux-{series}"), &[image])?;
@@ -150,8 +149,7 @@ fn initrd(folder: &Path, tests: &Path, filter: Option<&str>) -> Result<PathBuf> 
 }
 
 fn boot(kernel: &Path, initrd: &Path) -> Result<()> {
-    let prefix = packages::debian("qemu", &["qemu-system-x86"])?;
-    let qemu = prefix.command("qemu-system-x86_64")?;
+    let qemu = emulator::command("x86_64")?;
     let mut machine = Command::new("timeout");
     machine
         .args(["--foreground", TIME_LIMIT])
@@ -160,18 +158,9 @@ fn boot(kernel: &Path, initrd: &Path) -> Result<()> {
         qemu.get_envs()
             .filter_map(|(name, value)| Some((name, value?))),
     );
-    machine.env(
-        "QEMU_MODULE_DIR",
-        prefix.root.join("usr/lib/x86_64-linux-gnu/qemu"),
-    );
-    for firmware in ["usr/share/qemu", "usr/share/seabios"] {
-        machine.arg("-L").arg(prefix.root.join(firmware));
-    }
     machine
-        .args(["-accel", "tcg", "-smp", "2", "-m", "1024", "-no-reboot"])
-        // Under QEMU 7.2, a kernel can crash with corrupt flags just after a `cmpxchg16b`.
-        .args(["-cpu", "qemu64,-cx16"])
-        .args(["-nodefaults", "-display", "none", "-serial", "stdio"])
+        .args(qemu.get_args())
+        .args(["-smp", "2", "-m", "1024", "-serial", "stdio"])
         .args([
             "-append",
             "console=ttyS0 loglevel=1 panic=-1 mitigations=off",

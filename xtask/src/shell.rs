@@ -32,13 +32,15 @@ pub fn cargo() -> Command {
     cargo
 }
 
-/// Finds a program that no task can fetch, or says how to get it.
-pub fn require(program: &str, remedy: &str) -> Result<PathBuf> {
-    let path = env::var_os("PATH").unwrap_or_default();
-    env::split_paths(&path)
+pub fn find_program(program: &str) -> Option<PathBuf> {
+    env::split_paths(&env::var_os("PATH")?)
         .map(|dir| dir.join(program))
         .find(|candidate| candidate.is_file())
-        .with_context(|| format!("`{program}` is not on PATH: {remedy}"))
+}
+
+/// Finds a program that no task can fetch, or says how to get it.
+pub fn require(program: &str, remedy: &str) -> Result<PathBuf> {
+    find_program(program).with_context(|| format!("`{program}` is not on PATH: {remedy}"))
 }
 
 pub fn require_root(task: &str) -> Result<()> {

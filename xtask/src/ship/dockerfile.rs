@@ -87,15 +87,10 @@ pub fn build(context: &Path, target: &Path, tarball: &Path) -> Result<()> {
 
 /// A root folder with a shell, a C compiler and all that they need.
 fn c_toolchain() -> Result<PathBuf> {
-    // As if nothing were installed, so that the plan lists every dependency.
-    let plan = Command::new("apt-get")
-        .args(["install", "--simulate", "--no-install-recommends"])
-        .args(["--option=Dir::State::status=/dev/null"])
-        .args(["coreutils", "dash", "gcc", "libc6-dev"])
-        .read()?;
-    let names = plan.lines();
-    let names = names.filter_map(|line| line.strip_prefix("Inst ")?.split(' ').next());
-    let root = packages::debian_alone("builder", &names.collect::<Vec<_>>())?.root;
+    let fill = |root: &Path| {
+        packages::unpack_debian_root(&["coreutils", "dash", "gcc", "libc6-dev"], root)
+    };
+    let root = packages::cached("deb/builder", fill)?.root;
     // Debian's installation scripts would make these.
     fs::create_dir_all(root.join("tmp"))?;
     if !root.join("usr/bin/cc").is_symlink() {

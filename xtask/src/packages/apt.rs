@@ -1,0 +1,154 @@
+//! Packages from Debian, through the machine's sources and package lists of our own.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::cache::{Prefix, cache_dir, cached};
+use crate::shell::CommandExt;
+
+/// A mirror drops a package's file soon after a newer one arrives.
+const LISTS_LAST: Duration = Duration::from_secs(3600);
+const NOTHING_INSTALLED: &str = "--option=Dir::State::status=/dev/null";
+
+/// Debian packages, with whichever of their dependencies the machine lacks, cached as `name`.
+pub fn debian(name: &str, packages: &[&str]) -> Result<Prefix> {
+    cached(&format!("deb/{name}"), |root| {
+        Apt::native()?.unpack_with_dependencies(&[], packages, root)
+    })
+}
+
+/// Exactly these Debian packages, without their dependencies, cached as `name`.
+pub fn debian_alone(name: &str, packages: &[&str]) -> Result<Prefix> {
+    cached(&format!("deb/{name}"), |root| {
+        Apt::native()?.unpack(packages, root)
+    })
+}
+
+/// As [`debian_alone`], for an architecture such as `arm64`.
+pub fn debian_foreign(name: &str, architecture: &str, packages: &[&str]) -> Result<Prefix> {
+    cached(&format!("deb/{name}"), |root| {
+        Apt::of(architecture)?.unpack(packages, root)
+    })
+}
+
+/// Debian packages with all their dependencies, as a root file system needs them.
+pub fn unpack_debian_root(packages: &[&str], root: &Path) -> Result<()> {
+    Apt::native()?.unpack_with_dependencies(&[NOTHING_INSTALLED], packages, root)
+}
+
+/// The names of the packages that one depends on.
+pub fn debian_dependencies(architecture: &str, package: &str) -> Result<Vec<String>> {
+    let apt = Apt::of(architecture)?;
+    let mut depends = apt.command("apt-cache");
+    let listed = depends.args([NOTHING_INSTALLED, "depends", package]).read();
+    let listed = listed.with_context(|| format!("Debian 12 has {package}, and apt found none"))?;
+    let lines = listed.lines();
+    let names = lines.filter_map(|line| line.trim().strip_prefix("Depends: "));
+    Ok(names.map(str::to_owned).collect())
+}
+
+/// apt, with current lists for one architecture.
+struct Apt {
+    config: PathBuf,
+    /// apt fails where another apt holds its lists, and this waits.
+    _turn: File,
+}
+
+impl Apt {
+    fn native() -> Result<Self> {
+        let architecture = Command::new("dpkg").arg("--print-architecture").read()?;
+        Self::of(architecture.trim())
+    }
+
+    fn of(architecture: &str) -> Result<Self> {
+        let home = cache_dir()?.join("apt").join(architecture);
+        fs::create_dir_all(home.join("lists/partial"))?;
+        let turn = File::create(home.join("turn"))?;
+        turn.lock()?;
+        let config = home.join("apt.conf");
+        fs::write(&config, configuration(&home, architecture))?;
+        let apt = Self {
+            config,
+            _turn: turn,
+        };
+        apt.refresh(&home.join("refreshed"))?;
+        Ok(apt)
+    }
+
+    fn refresh(&self, stamp: &Path) -> Result<()> {
+        let refreshed = fs::metadata(stamp).and_then(|file| file.modified());
+        if refreshed.is_ok_and(|at| at.elapsed().is_ok_and(|age| age < LISTS_LAST)) {
+            return Ok(());
+        }
+        match self.command("apt-get").arg("update").read() {
+            Ok(output) => fs::write(stamp, output)?,
+            // One broken source fails the update, and Debian's lists may still have come.
+            Err(error) => eprintln!("warning: {error:#}"),
+        }
+        Ok(())
+    }
+
+    fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.arg("--config-file").arg(&self.config);
+        command.env("LC_ALL", "C");
+        command
+    }
+
+    fn unpack_with_dependencies(
+        &self,
+        options: &[&str],
+        packages: &[&str],
+        root: &Path,
+    ) -> Result<()> {
+        let plan = (self.command("apt-get").args(options))
+            .args(["install", "--simulate", "--no-install-recommends"])
+            .args(packages)
+            .read()?;
+        let lacking = plan
+            .lines()
+            .filter_map(|line| line.strip_prefix("Inst ")?.split(' ').next());
+        let mut all: Vec<&str> = lacking.chain(packages.iter().copied()).collect();
+        all.sort_unstable();
+        all.dedup();
+        self.unpack(&all, root)
+    }
+
+    fn unpack(&self, packages: &[&str], root: &Path) -> Result<()> {
+        let downloads = tempfile::tempdir()?;
+        self.command("apt-get")
+            .args([NOTHING_INSTALLED, "download"])
+            .args(packages)
+            .current_dir(&downloads)
+            .read()?;
+        for archive in fs::read_dir(&downloads)? {
+            Command::new("dpkg-deb")
+                .arg("--extract")
+                .arg(archive?.path())
+                .arg(root)
+                .run()?;
+        }
+        Ok(())
+    }
+}
+
+/// The machine's hooks are cleared, since they would rebuild its own caches from our lists.
+fn configuration(home: &Path, architecture: &str) -> String {
+    let home = home.display();
+    format!(
+        r#"#clear APT::Update;
+#clear APT::Architectures;
+APT::Architecture "{architecture}";
+APT::Architectures {{ "{architecture}"; }};
+Acquire::Languages "none";
+Dir::State::lists "{home}/lists";
+Dir::Cache "{home}";
+Dir::Cache::pkgcache "";
+Dir::Cache::srcpkgcache "";
+"#
+    )
+}

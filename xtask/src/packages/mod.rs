@@ -1,0 +1,9 @@
+//! Programs fetched by package name and unpacked into a cache. Nothing is installed on the machine.
+
+mod apt;
+mod cache;
+mod conda;
+
+pub use apt::{debian, debian_alone, debian_dependencies, debian_foreign, unpack_debian_root};
+pub use cache::{Prefix, cache_dir, cached};
+pub use conda::{conda, conda_installer};
