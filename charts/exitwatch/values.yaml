@@ -29,6 +29,9 @@ triggers:
   exit: true
   listener: true
   probe: true
+  # Takes a pod out as an eviction, a node shutdown or a liveness kill begins, while it may still
+  # serve, if its Services have other ready endpoints. It lets the daemon read Nodes.
+  stop: false
 
 # Additions to the sidecar catalog, and rules for pods that must have one: see docs/sidecars.md.
 sidecars: []

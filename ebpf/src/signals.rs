@@ -92,9 +92,11 @@ fn generated(signal: Generated) -> Option<()> {
     (sender != Some(cgroup) && !signal.came_too_late()).then_some(())?;
     let signal = Signal {
         sender: bpf_get_current_comm().ok()?,
+        senders_parent: field!(Task::current().parent().leader().0, task_name),
         number,
         ignored: signal.result == TRACE_SIGNAL_IGNORED,
         from_container: sender.is_some(),
+        from_shim: is_from_shim(target),
         padding: [0; _],
     };
     let record = Record(header(Kind::Signalled, cgroup), signal);
@@ -106,4 +108,13 @@ fn generated(signal: Generated) -> Option<()> {
         }
     }
     Some(())
+}
+
+/// containerd's shim is the parent of a main process, and of the `runc kill` or `crun kill` that
+/// stops it. An orphan's parent is process 1, whose other children are no runtime.
+#[inline(always)]
+fn is_from_shim(target: Task) -> bool {
+    let (shim, sender) = (target.parent(), Task::current());
+    let id = shim.process_id();
+    (sender.process_id() == id || sender.parent().process_id() == id) && !shim.is_pid_one()
 }

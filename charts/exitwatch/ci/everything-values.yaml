@@ -9,6 +9,7 @@ namespaces:
   exclude: [kube-system, batch]
 triggers:
   listener: false
+  stop: true
 sidecars:
   - name: acme-proxy
     containers: [acme-proxy-*]

@@ -85,5 +85,6 @@ resourceRules:
 
 {{/* JSON, which no YAML version reads differently. */}}
 {{- define "exitwatch.catalog" -}}
+{{- include "exitwatch.checkPatterns" . -}}
 {{ dict "sidecars" (.Values.sidecars | default list) "expectedSidecars" (.Values.expectedSidecars | default list) | toPrettyJson }}
 {{- end }}

@@ -17,6 +17,11 @@ rules:
   - apiGroups: [""]
     resources: [pods, services, namespaces]
     verbs: [list, watch]
+  {{- if .Values.triggers.stop }}
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  {{- end }}
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list]

@@ -1,24 +1,32 @@
-//! Whether a Service has a ready endpoint besides one pod. EndpointSlices are listed for the
+//! Which ready endpoints a Service has besides one pod. EndpointSlices are listed for the
 //! question, and never watched: every node would be sent every change.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 
 use super::{
     client::{Client, whole, within},
     error::Error,
+    object::{Object, Unread},
+    objects::NodeStatus,
 };
 use crate::{
     metrics::Metrics,
-    model::{ApiCall, PodRef, Sample},
+    model::{ApiCall, Peers, PodRef, Sample},
 };
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(5);
+/// The most Nodes that are read to find one on which a Service's endpoint will stay.
+const NODES_TRIED: usize = 3;
 
 #[derive(Deserialize)]
-struct Slices {
-    items: Vec<Slice>,
+struct List<T> {
+    items: Vec<T>,
 }
 
 #[derive(Deserialize)]
@@ -31,6 +39,7 @@ struct Slice {
 struct Endpoint {
     conditions: Conditions,
     target_ref: Target,
+    node_name: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -44,49 +53,110 @@ struct Target {
     uid: String,
 }
 
-/// Those of `services` that have no other ready endpoint; `None` if that cannot be told.
-pub async fn without_other_endpoints(
-    client: &Client,
-    pod: &PodRef,
-    services: Vec<Arc<str>>,
-    metrics: &Metrics,
-) -> Option<Vec<Arc<str>>> {
-    // With no Service left to ask about, the answer is not that all is well.
-    services.first()?;
-    let mut starved = Vec::new();
-    for service in services {
-        match within(ANSWER_WITHIN, has_other_endpoint(client, pod, &service)).await {
-            Ok(has_other) => starved.extend((!has_other).then_some(service)),
-            Err(error) => {
-                metrics.record(Sample::ApiError {
-                    call: ApiCall::ListEndpointSlices,
-                    error: error.kind(),
-                });
-                tracing::warn!(%pod, "{}", error.explain("list", "endpointslices.discovery.k8s.io"));
-                return None;
-            }
-        }
-    }
-    Some(starved)
+/// Questions about one pod's Services. Each gives `None` if the API server could not say.
+pub struct Questions<'a> {
+    pub client: &'a Client,
+    pub metrics: &'a Metrics,
+    pub pod: &'a PodRef,
 }
 
-async fn has_other_endpoint(client: &Client, pod: &PodRef, service: &str) -> Result<bool, Error> {
-    let query = url::form_urlencoded::Serializer::new(String::new())
-        .append_pair(
+impl Questions<'_> {
+    /// Those of `services` that have no other ready endpoint.
+    pub async fn without_other_endpoints(&self, services: Vec<Arc<str>>) -> Option<Vec<Arc<str>>> {
+        // With no Service left to ask about, the answer is not that all is well.
+        services.first()?;
+        let mut starved = Vec::new();
+        for service in services {
+            if self.other_ready_endpoints(&service).await?.is_empty() {
+                starved.push(service);
+            }
+        }
+        Some(starved)
+    }
+
+    pub async fn peers(&self, own_node: &str, services: Vec<Arc<str>>) -> Option<Vec<Peers>> {
+        let (mut all, mut known_nodes) = (Vec::new(), BTreeMap::new());
+        for service in services {
+            let (mut on_this_node, mut other_nodes) = (Vec::new(), BTreeSet::new());
+            for endpoint in self.other_ready_endpoints(&service).await? {
+                match endpoint.node_name {
+                    Some(node) if node == own_node => {
+                        on_this_node.push(endpoint.target_ref.uid.as_str().into());
+                    }
+                    node => other_nodes.extend(node),
+                }
+            }
+            all.push(Peers {
+                service,
+                on_this_node,
+                has_one_elsewhere: self.any_is_ready(other_nodes, &mut known_nodes).await?,
+            });
+        }
+        Some(all)
+    }
+
+    /// The endpoints of a node that is shutting down stay ready, so only its Node can tell.
+    async fn any_is_ready(
+        &self,
+        nodes: BTreeSet<String>,
+        known: &mut BTreeMap<String, bool>,
+    ) -> Option<bool> {
+        if nodes.iter().any(|node| known.get(node) == Some(&true)) {
+            return Some(true);
+        }
+        for node in nodes.into_iter().take(NODES_TRIED) {
+            let selector = ("fieldSelector", format!("metadata.name={node}"));
+            let listed: Vec<Object<Unread, NodeStatus>> =
+                (self.list("/api/v1/nodes", selector, ApiCall::ListNodes, "nodes")).await?;
+            let is_ready = listed.iter().any(|node| node.status.is_ready());
+            known.insert(node, is_ready);
+            if is_ready {
+                return Some(true);
+            }
+        }
+        Some(false)
+    }
+
+    async fn other_ready_endpoints(&self, service: &str) -> Option<Vec<Endpoint>> {
+        let namespace = &self.pod.namespace;
+        let path = format!("/apis/discovery.k8s.io/v1/namespaces/{namespace}/endpointslices");
+        let selector = (
             "labelSelector",
-            &format!("kubernetes.io/service-name={service}"),
-        )
-        .append_pair("resourceVersion", "0")
-        .finish();
-    let namespace = &pod.namespace;
-    let path = format!("/apis/discovery.k8s.io/v1/namespaces/{namespace}/endpointslices?{query}");
-    let slices: Slices = serde_json::from_slice(&whole(client.get(&path).await?).await?)?;
-    let own = pod.uid.to_string();
-    let mut endpoints = slices
-        .items
-        .iter()
-        .flat_map(|slice| &slice.endpoints)
-        .flatten();
-    // The API says to take an unknown state for ready.
-    Ok(endpoints.any(|e| e.target_ref.uid != own && e.conditions.ready != Some(false)))
+            format!("kubernetes.io/service-name={service}"),
+        );
+        let (call, resource) = (
+            ApiCall::ListEndpointSlices,
+            "endpointslices.discovery.k8s.io",
+        );
+        let slices: Vec<Slice> = self.list(&path, selector, call, resource).await?;
+        let own = self.pod.uid.to_string();
+        let endpoints = slices.into_iter().flat_map(|slice| slice.endpoints);
+        // The API says to take an unknown state for ready.
+        let is_other = |e: &Endpoint| e.target_ref.uid != own && e.conditions.ready != Some(false);
+        Some(endpoints.flatten().filter(is_other).collect())
+    }
+
+    /// Reads from the API server's cache.
+    async fn list<T: DeserializeOwned>(
+        &self,
+        collection: &str,
+        (kind, selector): (&str, String),
+        call: ApiCall,
+        resource: &str,
+    ) -> Option<Vec<T>> {
+        let query = url::form_urlencoded::Serializer::new(String::new())
+            .append_pair(kind, &selector)
+            .append_pair("resourceVersion", "0")
+            .finish();
+        let list = within(ANSWER_WITHIN, async {
+            let body = self.client.get(&format!("{collection}?{query}")).await?;
+            Ok(serde_json::from_slice::<List<T>>(&whole(body).await?)?)
+        });
+        let report = |error: &Error| {
+            tracing::warn!(pod = %self.pod, "{}", error.explain("list", resource));
+            let error = error.kind();
+            self.metrics.record(Sample::ApiError { call, error });
+        };
+        Some(list.await.inspect_err(report).ok()?.items)
+    }
 }

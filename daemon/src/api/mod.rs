@@ -30,5 +30,5 @@ pub use self::{
     watch::watch,
     watched::{WatchState, Watched},
 };
-pub(crate) use self::{endpoints::without_other_endpoints, list::Lister, watch::watch_with};
+pub(crate) use self::{endpoints::Questions, list::Lister, watch::watch_with};
 pub(crate) use permissions::may_list_endpoint_slices;

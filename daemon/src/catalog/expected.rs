@@ -6,7 +6,8 @@ use kube::core::{Expression, Selector, SelectorExt};
 use serde::Deserialize;
 
 use super::{
-    pattern::Pattern,
+    alphabet::Alphabet,
+    pattern::{Pattern, validate_all},
     pod::{Missing, PodMarks},
 };
 
@@ -21,6 +22,11 @@ pub struct Expected {
 }
 
 impl Expected {
+    pub fn validate(&self) -> Result<(), String> {
+        self.container.validate("container", Alphabet::Name)?;
+        validate_all("namespaces", &self.namespaces, Alphabet::Name)
+    }
+
     pub fn missing(&self, pod: &PodMarks) -> Option<Missing> {
         let Labels(selector) = &self.selector;
         let applies = selector.matches(&pod.marks.labels)

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::pattern::Pattern;
+use super::{alphabet::Alphabet, pattern::Pattern};
 use crate::model::{
     Metadata,
     text::{printable, truncated},
@@ -77,6 +77,14 @@ impl TryFrom<Written> for Marker {
 }
 
 impl Marker {
+    pub fn validate(&self) -> Result<(), String> {
+        self.key.validate("a marker's key", Alphabet::Key)?;
+        // An annotation's value may be any text.
+        let is_label = matches!(self.place, Place::PodLabel | Place::NamespaceLabel);
+        let mut values = self.is.iter().chain(&self.is_not).filter(|_| is_label);
+        values.try_for_each(|value| value.validate("a marker's value", Alphabet::LabelValue))
+    }
+
     /// Describes the label or annotation that matches, if one does.
     pub fn find(&self, pod: &Metadata, namespace: &Metadata) -> Option<String> {
         let (place, pairs): (_, &BTreeMap<_, _>) = match self.place {

@@ -1,5 +1,6 @@
 //! What exitwatch knows about particular sidecars: `builtin.yaml`, and the user's additions.
 
+mod alphabet;
 mod expected;
 mod interception;
 mod marker;
@@ -69,7 +70,11 @@ impl Catalog {
         let sidecars = entries("sidecars", file.sidecars, Sidecar::validate)?;
         Ok(Self {
             sidecars: sidecars.into_iter().map(Arc::new).collect(),
-            expected: entries("expectedSidecars", file.expected_sidecars, |_| Ok(()))?,
+            expected: entries(
+                "expectedSidecars",
+                file.expected_sidecars,
+                Expected::validate,
+            )?,
         })
     }
 

@@ -3,6 +3,8 @@
 use serde::Deserialize;
 use wildmatch::WildMatch;
 
+use super::alphabet::{Alphabet, IS_A_REGEX, REGEX_SIGNS};
+
 /// Globs (`*` and `?`) separated by `|`, of which any may match, in any letter case.
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
@@ -42,8 +44,27 @@ impl Pattern {
         true
     }
 
+    /// Refuses a regular expression, and a pattern none of whose globs can match.
+    pub fn validate(&self, field: &str, alphabet: Alphabet) -> Result<(), String> {
+        let globs = Vec::from_iter(self.0.iter().map(WildMatch::pattern));
+        let text = globs.join("|");
+        let faults = globs.iter().map(|glob| alphabet.fault_in(glob));
+        let fault = match text.contains(|c| REGEX_SIGNS.contains(c)) {
+            true => Some(IS_A_REGEX.into()),
+            false => faults.reduce(|first, next| next.and(first)).flatten(),
+        };
+        fault.map_or(Ok(()), |fault| {
+            Err(format!("{field}: {text:?} can never match: {fault}"))
+        })
+    }
+
     /// The first glob, which stands for the rest in messages.
     pub fn first(&self) -> String {
         self.0.first().map(WildMatch::pattern).unwrap_or_default()
     }
+}
+
+pub fn validate_all(field: &str, patterns: &[Pattern], alphabet: Alphabet) -> Result<(), String> {
+    let mut patterns = patterns.iter();
+    patterns.try_for_each(|pattern| pattern.validate(field, alphabet))
 }

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::{
+    alphabet::Alphabet,
     interception::Interception,
     marker::Marker,
-    pattern::Pattern,
+    pattern::{Pattern, validate_all},
     pod::{Missing, PodMarks},
 };
 use crate::model::{Metadata, Reason};
@@ -125,6 +126,13 @@ impl Sidecar {
         if self.matches("", "") {
             return Err("`containers` or `images` has a pattern that is only `*` or empty".into());
         }
+        validate_all("containers", &self.containers, Alphabet::Name)?;
+        validate_all("images", &self.images, Alphabet::Repository)?;
+        if let Some(rules) = &self.injection {
+            (rules.container).validate("injection.container", Alphabet::Name)?;
+            validate_all("injection.notIn", &rules.not_in, Alphabet::Name)?;
+        }
+        self.markers().try_for_each(Marker::validate)?;
         for (field, ports) in [
             ("metricsPorts", &self.metrics_ports),
             ("ownPorts", &self.own_ports),

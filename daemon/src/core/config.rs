@@ -32,7 +32,7 @@ impl Config {
         }
     }
 
-    pub(super) fn allows(&self, trigger: Trigger) -> bool {
+    pub(crate) fn allows(&self, trigger: Trigger) -> bool {
         self.triggers.contains(&trigger)
     }
 }

@@ -3,9 +3,9 @@
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use crate::model::{
-    Conditions, ContainerId, Instance, Metadata, NodeInput, Owner, Pod, PodRef, PodTraffic, PodUid,
-    ProbeTarget, Reason, Registration, Sample, Service, ServiceIndex, SpecChange, Time, Timeline,
-    Trigger, Verdict,
+    Conditions, ContainerId, Instance, Metadata, NodeInput, Owner, Peers, Pod, PodRef, PodTraffic,
+    PodUid, ProbeTarget, Reason, Registration, Sample, Service, ServiceIndex, SpecChange, Time,
+    Timeline, Trigger, Verdict,
 };
 
 #[derive(Clone, Debug)]
@@ -50,6 +50,13 @@ pub enum Input {
     Endpoints {
         pod: PodUid,
         without_ready: Option<Vec<Arc<str>>>,
+    },
+    /// What this node's own Node says.
+    NodeIsShuttingDown(bool),
+    /// The one answer to an [`Action::AskPeers`]; `None` if the API server could not say.
+    Peers {
+        pod: PodUid,
+        peers: Option<Vec<Peers>>,
     },
 }
 
@@ -108,6 +115,11 @@ pub enum Action {
     },
     /// Find out which of these Services have no ready endpoint but this pod.
     AskEndpoints {
+        pod: PodRef,
+        services: Vec<Arc<str>>,
+    },
+    /// Find out where the other ready endpoints of these Services are.
+    AskPeers {
         pod: PodRef,
         services: Vec<Arc<str>>,
     },

@@ -30,6 +30,7 @@ struct Progress {
     report: PodReport,
     /// When the pod must be assessed again, even if nothing happens.
     wake: Option<Time>,
+    is_summary_near: bool,
 }
 
 impl Core {
@@ -80,6 +81,13 @@ impl Core {
         pods.chain(expiries.into_iter().flatten()).min()
     }
 
+    /// Whether a pod has just ended, and its summary would be lost if the daemon stopped now.
+    pub fn owes_a_summary(&self) -> bool {
+        self.progress
+            .values()
+            .any(|progress| progress.is_summary_near)
+    }
+
     fn attend_to(&mut self, uid: &PodUid, now: Time, actions: &mut Vec<Action>) {
         let Some(state) = self.facts.pods.get(uid) else {
             return;
@@ -104,6 +112,7 @@ impl Core {
         let withdrawn_by = progress.withdrawal.trigger();
         let mut conclusions = probing::run_readiness_probes(&pod, withdrawn_by, out);
         conclusions.extend(probing::check_ports(&pod, out));
+        conclusions.extend(probing::ask_about_peers(&pod, withdrawn_by, out));
         let is_observed = progress.withdrawal.is_observed();
         conclusions.extend(probing::count_traffic(&self.facts, &pod, is_observed, out));
         let new_findings = progress.findings.step(&pod, out);
@@ -118,6 +127,7 @@ impl Core {
         let report = &mut progress.report;
         conclusions.extend(report.step(&self.facts, &pod, step, &mut self.rate_limit, out));
 
+        progress.is_summary_near = report.is_summary_near(&pod);
         let complete_at = report.complete_at(&pod).filter(|_| !is_writing);
         let wakes = [out.wake(), pod.valid_until, complete_at];
         progress.wake = wakes.into_iter().flatten().min();

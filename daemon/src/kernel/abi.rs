@@ -70,13 +70,16 @@ decoded! {
 
     #[repr(C)]
     pub struct Signal {
-        /// The sender's command name.
+        /// The command names of the sender and of its parent.
         pub sender: [u8; 16],
+        pub senders_parent: [u8; 16],
         pub number: u8,
         pub ignored: bool,
         /// The sender is in a container, so it is not the runtime, whatever its name.
         pub from_container: bool,
-        pub padding: [u8; 5],
+        /// The sender is the main process's parent, which is the runtime's shim, or a child of that.
+        pub from_shim: bool,
+        pub padding: [u8; 4],
     }
 
     #[repr(C)]
@@ -231,6 +234,7 @@ layout! {
     task_signal = "task_struct.signal",
     task_css_set = "task_struct.cgroups",
     task_css_link = "task_struct.cg_list",
+    task_name = "task_struct.comm",
     task_namespaces = "task_struct.nsproxy",
     namespaces_mount = "nsproxy.mnt_ns",
     task_pid = "task_struct.thread_pid",

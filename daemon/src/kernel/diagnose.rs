@@ -75,11 +75,9 @@ pub fn diagnose(config: &Config) -> Vec<Diagnosis> {
         lines.extend([line("BTF", btf), line("capabilities", capabilities)]);
     }
     if config.allows(Source::Pidfd) {
-        let processes = pidfd::check_host_pid().map(|()| "the node's are visible".into());
-        lines.extend([
-            line("cgroups", cgroups(config)),
-            line("processes", processes),
-        ]);
+        lines.push(line("cgroups", cgroups(config)));
+        let processes = pidfd::check_host_pid(config).map(|()| "the node's are visible".into());
+        lines.push(line("processes", processes));
     }
     let mut extras = Vec::new();
     if config.allows(Source::Ebpf) {
@@ -93,7 +91,7 @@ pub fn diagnose(config: &Config) -> Vec<Diagnosis> {
     let falls_back = lines.iter().any(|line| line.outcome.is_err());
     lines.extend(extras);
     if config.allows(Source::Pidfd) && (falls_back || !config.allows(Source::Ebpf)) {
-        let works = Tree::find(&config.cgroup_root).and_then(|_| pidfd::dry_run());
+        let works = Tree::find(&config.cgroup_root).and_then(|_| pidfd::dry_run(config));
         let works = works.map(|()| "sees exits, but no exit codes, signals or listeners".into());
         lines.push(line("pidfd", works));
     }

@@ -71,7 +71,6 @@ decoded! {
 layout! {
     ProcessLayout:
     task_thread_id = "task_struct.pid",
-    task_name = "task_struct.comm",
     task_handlers = "task_struct.sighand",
     handlers_actions = "sighand_struct.action",
     action_handler = "k_sigaction.sa.sa_handler",

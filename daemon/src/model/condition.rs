@@ -17,7 +17,11 @@ pub struct Encoded {
 
 /// Why `Ready` is False. The condition's own message begins with it.
 pub fn explanation(trigger: Trigger) -> String {
-    format!("exitwatch saw that the pod no longer serves (trigger: {trigger}).")
+    let seen = match trigger {
+        Trigger::Exit | Trigger::Listener | Trigger::Probe => "the pod no longer serves",
+        Trigger::Stop => "the kubelet is stopping the pod",
+    };
+    format!("exitwatch saw that {seen} (trigger: {trigger}).")
 }
 
 /// `stopping` has each container's name and restart count.
@@ -55,6 +59,7 @@ fn reason(trigger: Trigger) -> &'static str {
         Trigger::Exit => "Exit",
         Trigger::Listener => "Listener",
         Trigger::Probe => "Probe",
+        Trigger::Stop => "Stop",
     }
 }
 
@@ -77,7 +82,7 @@ mod tests {
 
     #[test]
     fn a_later_releases_condition_names_only_what_this_one_can_read() {
-        let decoded = decode("Stop", "The node is shutting down. Stopping: app#0");
+        let decoded = decode("Drain", "The node is being drained. Stopping: app#0");
         assert_eq!(decoded, (Trigger::Exit, Vec::new()));
     }
 }

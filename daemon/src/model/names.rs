@@ -42,6 +42,7 @@ named! {
         Exit = "exit",
         Listener = "listener",
         Probe = "probe",
+        Stop = "stop",
     }
 }
 

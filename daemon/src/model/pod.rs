@@ -21,6 +21,7 @@ pub struct Pod {
     /// It names a RuntimeClass, which may hide its containers from the node's kernel.
     pub special_runtime: bool,
     pub restart: Restart,
+    pub priority: i32,
     pub grace: Duration,
     /// Its pod-level `resources.limits.memory`.
     pub memory_limit: Option<String>,

@@ -108,6 +108,8 @@ named! {
         PatchStatus = "patch_status",
         CreateEvent = "create_event",
         ListEndpointSlices = "list_endpoint_slices",
+        WatchNode = "watch_node",
+        ListNodes = "list_nodes",
     }
 }
 

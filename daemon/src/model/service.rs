@@ -7,6 +7,8 @@ use std::collections::BTreeMap;
 pub struct Service {
     pub selector: Box<[(Box<str>, Box<str>)]>,
     pub ports: Box<[ServicePort]>,
+    /// A traffic policy of `Local` keeps some of its traffic on the node where it arrives.
+    pub is_node_local: bool,
 }
 
 impl Service {

@@ -122,6 +122,7 @@ mod tests {
         Service {
             selector: pairs.map(|(k, v)| (k.into(), v.into())).collect(),
             ports: Box::default(),
+            is_node_local: false,
         }
     }
 

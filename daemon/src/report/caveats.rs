@@ -87,7 +87,8 @@ pub fn of(report: &Report, quote: Quote) -> Vec<String> {
     caveats
 }
 
-fn some<'a>(names: impl IntoIterator<Item = &'a String>, quote: Quote) -> String {
+/// The first few names, and how many more there are.
+pub fn some<'a>(names: impl IntoIterator<Item = &'a String>, quote: Quote) -> String {
     let mut names = names.into_iter();
     let first = listed(names.by_ref().take(MOST_NAMES).map(|name| quote(name)));
     match names.count() {

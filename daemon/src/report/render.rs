@@ -27,6 +27,7 @@ pub fn text(report: &Report, terminal: Terminal, columns: Option<usize>) -> Stri
         blocks.push([vec![title], terminal.wrap("  ", note)].concat());
     }
     blocks.extend(shorter_sleeps(report, quote).map(|text| terminal.wrap("", &text)));
+    blocks.extend(stop_trigger(report, quote).map(|text| terminal.wrap("", &text)));
     blocks.extend(next_steps(report).map(|commands| {
         let commands = commands.into_iter().map(|command| format!("  {command}"));
         ["For the cause and the fix, run:".into()]
@@ -50,6 +51,7 @@ pub fn markdown(report: &Report) -> String {
         notes(report).map(|(reason, note)| vec![format!("{}: {}", code(reason), code(note))]),
     );
     blocks.extend(shorter_sleeps(report, code).map(|text| vec![text]));
+    blocks.extend(stop_trigger(report, code).map(|text| vec![text]));
     blocks.push(vec![NOT_SEEN.into()]);
     blocks.push(
         caveats::of(report, code)
@@ -128,6 +130,24 @@ fn shorter_sleeps(report: &Report, quote: Quote) -> impl Iterator<Item = String>
             shorter.sleep_seconds,
         ))
     })
+}
+
+/// It is about the installation, so it counts every revision and is said once.
+fn stop_trigger(report: &Report, quote: Quote) -> Option<String> {
+    let lost = |workload: &Workload| {
+        let counts = workload
+            .revisions()
+            .map(|tally| tally.lost_without_deletion);
+        counts.fold(0, u64::saturating_add)
+    };
+    let losers = Vec::from_iter(report.workloads.iter().filter(|w| lost(w) > 0));
+    let total = losers.iter().map(|w| lost(w)).reduce(u64::saturating_add)?;
+    Some(format!(
+        "Pods of {} lost {} in stops that were not deletions, such as evictions and node shutdowns. Kubernetes keeps such a pod in its Services. If exitwatch's Helm value {} is off, turn it on, to take the pod out as its stop begins. That helps if another replica is ready, and the pod serves on after its stop signal or, in a node shutdown, has a preStop sleep.",
+        caveats::some(losers.iter().map(|workload| &workload.name), quote),
+        counted(total, "connection", "connections"),
+        quote("triggers.stop"),
+    ))
 }
 
 /// Commands for the worst workload, if its names are safe to paste into a shell.

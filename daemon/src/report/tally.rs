@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::{
     history::timeline::{Finding, Timeline, Word},
-    model::{Role, TrafficCounts, sleep_for_tail},
+    model::{Role, Stop, TrafficCounts, Trigger, sleep_for_tail},
 };
 
 /// More than there are reasons, so only forged Events reach it.
@@ -35,6 +35,9 @@ pub struct Tally {
     pub grace_used: Option<f64>,
     /// The Warnings, the main one first.
     pub findings: Vec<Warning>,
+    /// What was lost by pods that the kubelet stopped with no deletion, and the `stop` trigger left
+    /// in their Services.
+    pub lost_without_deletion: u64,
     #[serde(skip)]
     slack: Slack,
 }
@@ -99,6 +102,7 @@ impl Tally {
             longest_tail: None,
             grace_used: None,
             findings: Vec::new(),
+            lost_without_deletion: 0,
             slack: Slack::default(),
         }
     }
@@ -110,6 +114,10 @@ impl Tally {
         if let Some(counts) = timeline.counts() {
             self.add_counts(counts);
             self.slack.add(timeline, counts);
+            if stayed_in_as_it_stopped(timeline) {
+                self.lost_without_deletion =
+                    self.lost_without_deletion.saturating_add(counts.lost());
+            }
         }
         if let Some(lost) = &mut self.lost {
             lost.at_least |= self.unmeasured > 0;
@@ -215,6 +223,12 @@ impl Tally {
             sleep_seconds,
         })
     }
+}
+
+fn stayed_in_as_it_stopped(timeline: &Timeline) -> bool {
+    let withdrawal = timeline.withdrawal.as_ref();
+    timeline.stop == Word::Known(Stop::Stopped)
+        && !withdrawal.is_some_and(|w| w.applied && w.trigger == Word::Known(Trigger::Stop))
 }
 
 impl Slack {

@@ -298,3 +298,25 @@ fn forged_figures_do_not_overflow() {
     let report = of_web(&[huge.clone(), with(huge, "/grace_seconds", json!(0))]);
     assert!(words(&report).contains(&u64::MAX.to_string()));
 }
+
+#[test]
+fn the_stop_trigger_is_recommended_only_for_losses_that_it_could_prevent() {
+    let stopped = |refused| with(shutdown("r1", 0, refused), "/stop", json!("stopped"));
+    let withdrawn = |trigger, applied| {
+        let mark = json!({"at_ms": 20, "trigger": trigger, "applied": applied});
+        with(stopped(7), "/withdrawal", mark)
+    };
+    for (timeline, is_recommended) in [
+        (stopped(7), true),
+        (withdrawn("exit", true), true),
+        (withdrawn("stop", false), true),
+        (withdrawn("stop", true), false),
+        (stopped(0), false),
+        (shutdown("r1", 0, 7), false),
+    ] {
+        let said = words(&of_web(&[timeline, shutdown("r2", 60, 3)]));
+        let loss = "Pods of deployment/web lost 7 connections in stops that were not deletions";
+        assert_eq!(said.contains(loss), is_recommended, "{said}");
+        assert_eq!(said.contains("triggers.stop"), is_recommended, "{said}");
+    }
+}

@@ -43,10 +43,15 @@ pub struct Args {
     #[arg(default_value = "true", action = ArgAction::Set)]
     pub trigger_listener: bool,
 
-    /// Withdraw a deleted pod that fails its readiness probe after an exit
+    /// Withdraw a stopping pod that fails its readiness probe after an exit
     #[arg(long, env = "EXITWATCH_TRIGGER_PROBE", value_name = "BOOL")]
     #[arg(default_value = "true", action = ArgAction::Set)]
     pub trigger_probe: bool,
+
+    /// Withdraw a pod as the kubelet begins to stop it, if it is not deleted and others can serve
+    #[arg(long, env = "EXITWATCH_TRIGGER_STOP", value_name = "BOOL")]
+    #[arg(default_value = "false", action = ArgAction::Set)]
+    pub trigger_stop: bool,
 
     /// The address on which /metrics, /healthz and /readyz are served
     #[arg(
@@ -112,6 +117,7 @@ impl Args {
             (Trigger::Exit, self.trigger_exit),
             (Trigger::Listener, self.trigger_listener),
             (Trigger::Probe, self.trigger_probe),
+            (Trigger::Stop, self.trigger_stop),
         ];
         switches
             .into_iter()

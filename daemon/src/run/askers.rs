@@ -8,7 +8,7 @@ use crate::{
     api,
     consul::Consul,
     metrics::Metrics,
-    model::{PodRef, ProbeTarget, Queue, Registration, Sample, Verdict},
+    model::{Peers, PodRef, ProbeTarget, Queue, Registration, Sample, Verdict},
     prober::Prober,
 };
 
@@ -24,6 +24,7 @@ pub struct Askers {
     consul: Option<Consul>,
     consul_turns: Semaphore,
     client: api::Client,
+    node: String,
     list_turns: Semaphore,
     metrics: Metrics,
 }
@@ -33,6 +34,7 @@ impl Askers {
         prober: Prober,
         consul: Option<Consul>,
         client: api::Client,
+        node: String,
         metrics: Metrics,
     ) -> Self {
         let (probe_turns, consul_turns) = (
@@ -45,6 +47,7 @@ impl Askers {
             consul,
             consul_turns,
             client,
+            node,
             list_turns: Semaphore::new(ENDPOINT_LISTS_AT_ONCE),
             metrics,
         }
@@ -66,7 +69,21 @@ impl Askers {
         services: Vec<Arc<str>>,
     ) -> Option<Vec<Arc<str>>> {
         let _turn = timeout(TURN_WITHIN, self.list_turns.acquire()).await.ok()?;
-        api::without_other_endpoints(&self.client, pod, services, &self.metrics).await
+        self.about(pod).without_other_endpoints(services).await
+    }
+
+    pub async fn peers(&self, pod: &PodRef, services: Vec<Arc<str>>) -> Option<Vec<Peers>> {
+        let _turn = timeout(TURN_WITHIN, self.list_turns.acquire()).await.ok()?;
+        self.about(pod).peers(&self.node, services).await
+    }
+
+    fn about<'a>(&'a self, pod: &'a PodRef) -> api::Questions<'a> {
+        let (client, metrics) = (&self.client, &self.metrics);
+        api::Questions {
+            client,
+            metrics,
+            pod,
+        }
     }
 
     pub async fn registrations(&self, pod: &PodRef, ips: &[IpAddr]) -> Vec<Registration> {

@@ -21,7 +21,7 @@ use super::{
 use crate::{
     api::{
         self, Lister, Publisher, WatchState, Watched,
-        objects::{Namespaces, Pods, Services},
+        objects::{Namespaces, OneNode, Pods, Services},
     },
     clock,
     consul::Consul,
@@ -29,6 +29,7 @@ use crate::{
     http,
     kernel::Node,
     metrics::Metrics,
+    model::Trigger,
     prober::Prober,
 };
 
@@ -54,7 +55,13 @@ impl Daemon {
         let cluster = api::configuration(args.settings.kubeconfig.as_deref()).await?;
         // Two connections, so that no list or Event stands in front of a patch.
         let (urgent, patient) = (api::Client::new(&cluster)?, api::Client::new(&cluster)?);
-        let askers = Askers::new(prober, consul, patient.clone(), metrics.clone());
+        let askers = Askers::new(
+            prober,
+            consul,
+            patient.clone(),
+            node_name.clone(),
+            metrics.clone(),
+        );
         let listener = listen(SocketAddr::new(args.listen_address, args.port), background)?;
 
         let mut node = Node::open(&args.settings.kernel());
@@ -80,6 +87,9 @@ impl Daemon {
         watches.start(pods.clone(), &urgent, &Handle::current());
         watches.start(Arc::new(Services), &patient, background);
         watches.start(Arc::new(Namespaces(catalog)), &patient, background);
+        if config.allows(Trigger::Stop) {
+            watches.start(Arc::new(OneNode(node_name.clone())), &patient, background);
+        }
         let Watches {
             inputs,
             mut tasks,
@@ -93,7 +103,7 @@ impl Daemon {
         let confirm = api::confirm_permissions(patient.clone(), config.mode, permissions);
         tasks.spawn_on(async { match confirm.await {} }, background);
 
-        let (steps, steps_seen) = watch::channel(());
+        let (steps, steps_seen) = watch::channel(false);
         let serve = http::serve(
             listener,
             metrics.clone(),

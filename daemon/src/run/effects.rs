@@ -96,6 +96,17 @@ impl Effects {
                 };
                 self.replies.answers.spawn_on(answer, &self.background);
             }
+            Action::AskPeers { pod, services } => {
+                let askers = self.askers.clone();
+                let answer = async move {
+                    let peers = askers.peers(&pod, services).await;
+                    Input::Peers {
+                        pod: pod.uid,
+                        peers,
+                    }
+                };
+                self.replies.answers.spawn_on(answer, &self.background);
+            }
             Action::Publish(notice) => self.publisher.offer(notice),
             Action::Count(sample) => self.metrics.record(sample),
             Action::Rescan => node.rescan(),

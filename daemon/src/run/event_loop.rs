@@ -17,7 +17,8 @@ pub struct EventLoop {
     pub node: Node,
     pub scheduler: Scheduler,
     pub effects: Effects,
-    pub steps: watch::Sender<()>,
+    /// Changes at each step, to whether the core owes a summary.
+    pub steps: watch::Sender<bool>,
 }
 
 impl EventLoop {
@@ -35,7 +36,7 @@ impl EventLoop {
                     tokio::task::yield_now().await;
                 }
             }
-            self.steps.send_replace(());
+            self.steps.send_replace(self.core.owes_a_summary());
         }
     }
 }

@@ -9,7 +9,7 @@ pub struct Health {
     /// The core's own inbox.
     pub inputs: mpsc::Sender<Input>,
     /// Changes each time the core has taken an input.
-    pub steps: watch::Receiver<()>,
+    pub steps: watch::Receiver<bool>,
     pub needs: Vec<watch::Receiver<WatchState>>,
 }
 

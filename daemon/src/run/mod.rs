@@ -23,6 +23,9 @@ pub use self::{args::Args, error::Error};
 use self::{daemon::Daemon, effects::Effects, log::Log};
 use crate::metrics::{Limits, Metrics};
 
+/// In a node shutdown the daemon is stopped right after the other pods, before their last status
+/// has come. It waits this long for what their summaries need.
+const SUMMARIES_FOR: Duration = Duration::from_secs(5);
 /// How long a stopping daemon goes on with the patches and Events that it has begun.
 const DRAIN_FOR: Duration = Duration::from_secs(1);
 
@@ -63,11 +66,18 @@ async fn run_until_stopped(
         events,
     } = Daemon::start(args, metrics, background).await?;
     let mut events = background.spawn(events);
+    let mut owes_a_summary = event_loop.steps.subscribe();
+    let stopped = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        drop(timeout(SUMMARIES_FOR, owes_a_summary.wait_for(|owes| !owes)).await);
+    };
     tokio::select! {
         // The event loop comes last: in a flood it uses up the task's budget at every poll.
         biased;
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+        () = stopped => {}
         Some(ended) = tasks.join_next() => return Err(Error::Died(ended?)),
         _ = &mut events => return Err(Error::Died("the Event publisher".into())),
         Err(error) = event_loop.run() => return Err(error),

@@ -348,7 +348,8 @@ fn a_probe_with_a_foreign_host_is_never_run() {
 
 #[test]
 fn each_trigger_has_a_switch() {
-    for off in Trigger::ALL {
+    let by_default = [Trigger::Exit, Trigger::Listener, Trigger::Probe];
+    for off in &by_default {
         let outcome = |trigger: &Trigger| {
             let configure = |config: &mut Config| config.triggers.retain(|trigger| trigger != off);
             let mut world = World::new(
@@ -364,13 +365,14 @@ fn each_trigger_has_a_switch() {
                 Trigger::Exit => world.exit(0, DONE),
                 Trigger::Listener => world.listen(0, false),
                 Trigger::Probe => world.exit(1, DONE),
+                Trigger::Stop => unreachable!("`stop_trigger.rs` has it"),
             }
             world.containers[0].healthy = false;
             world.pass(5000);
             world.withdrawn().is_some()
         };
         assert!(
-            Trigger::ALL
+            by_default
                 .iter()
                 .all(|trigger| outcome(trigger) == (trigger != off)),
             "{off}"

@@ -157,3 +157,23 @@ fn the_137_that_a_restart_of_all_containers_invents_is_no_kill() {
         assert_eq!(world.exits(), [expected]);
     }
 }
+
+#[test]
+fn a_summary_is_owed_only_between_a_stopped_pods_last_exit_and_its_last_status() {
+    let mut world = pod(vec![app()]).port(8080).running();
+    world.exit(0, Ending::Code(1));
+    world.settle();
+    assert!(!world.core.owes_a_summary(), "a crash ends no pod");
+    world.start(0);
+    world.publish();
+    world.settle();
+    world.signal(0, SIGTERM);
+    world.settle();
+    assert!(!world.core.owes_a_summary());
+    world.exit(0, Ending::Code(0));
+    world.settle();
+    assert!(world.core.owes_a_summary());
+    world.finish();
+    assert_eq!(world.timeline().stop, Stop::Stopped);
+    assert!(!world.core.owes_a_summary());
+}

@@ -90,7 +90,7 @@ fn shape() -> impl Strategy<Value = Shape> {
     })
 }
 
-fn step() -> impl Strategy<Value = Step> {
+pub fn step() -> impl Strategy<Value = Step> {
     use Step::*;
     let index = || 0..3usize;
     prop_oneof![

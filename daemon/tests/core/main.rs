@@ -14,5 +14,6 @@ mod lease;
 mod platforms;
 mod properties;
 mod still_serving;
+mod stop_trigger;
 mod truth;
 mod world;

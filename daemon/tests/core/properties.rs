@@ -82,8 +82,8 @@ fn no_withdrawal_lacks_evidence_against_every_server() {
     for_histories(check, |_, _, _| {});
     assert_eq!(
         seen.into_inner().len(),
-        Trigger::ALL.len(),
-        "the histories must reach every trigger"
+        3,
+        "the histories must reach every trigger that is on by default"
     );
 }
 

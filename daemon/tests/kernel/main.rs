@@ -1,5 +1,5 @@
 //! The exit sources against the running kernel, with real cgroups and processes. They need root.
-//! `cargo xtask qemu` runs the same tests on older kernels.
+//! `cargo xtask qemu` runs the same tests on older kernels, and on arm64.
 
 mod actor;
 mod adoption;

@@ -22,13 +22,25 @@ fn the_runtimes_signal_is_told_from_anyone_elses() {
     let (cgroup, mut main) = world.container();
     let mut watch = world.watch(Source::Ebpf);
     main.tell("handle 15").tell("handle 1").tell("handle 3");
-    let mut outsider = Process::outsider();
-    kill(&mut outsider, &main, 1);
-    kill(outsider.tell("name runc"), &main, 3);
+    // This process is the main one's parent, so its children stand where a shim's `runc kill` does.
+    let mut shims_child = Process::outsider();
+    let mut kill_from_further_off = |parent: &str, name: &str, signal: u8| {
+        let order = format!("in {name} kill {} {signal}", main.id());
+        let parent = shims_child.tell(&format!("name {parent}"));
+        parent.tell(&format!("child {name}")).tell(&order);
+        parent.tell(&format!("end {name} exit 0"));
+    };
+    kill_from_further_off("sshd", "bash", 1);
+    kill_from_further_off("sshd", "runc", 3);
+    // crun runs itself again from a descriptor, and is then named by its number.
+    kill_from_further_off("crio", "3", 15);
+    kill(shims_child.tell("name 3"), &main, 3);
     let (_, mut neighbour) = world.container();
     kill(neighbour.tell("name runc"), &main, 15);
     let expected = [
         signalled(1, false, false),
+        signalled(3, false, true),
+        signalled(15, false, true),
         signalled(3, false, true),
         signalled(15, false, false),
     ];
@@ -60,7 +72,7 @@ fn killing_the_cgroup_counts_as_a_sigkill() {
     let mut watch = world.watch(Source::Ebpf);
     std::fs::write(cgroup.path.join("cgroup.kill"), "1").unwrap();
     watch.assert_exits(&cgroup, Ending::Signal(9));
-    assert_eq!(watch.reported(&cgroup)[0], signalled(9, false, false));
+    assert_eq!(watch.reported(&cgroup)[0], signalled(9, false, true));
 }
 
 #[test]

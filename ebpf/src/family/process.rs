@@ -1,7 +1,7 @@
 //! What is read of one process, through offsets that the loader supplies.
 
 use crate::{
-    kernel::{Task, read},
+    kernel::{Task, field, read},
     process_abi::ProcessLayout,
 };
 
@@ -33,7 +33,7 @@ pub const fn only(signal: u8) -> u64 {
 /// Its process's command name, since a program can give each thread its own.
 #[inline(always)]
 pub fn name(task: Task) -> [u8; 16] {
-    process_field!(task.leader().0, task_name)
+    field!(task.leader().0, task_name)
 }
 
 /// The signals that it has a handler for.

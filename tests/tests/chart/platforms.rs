@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
+use exitwatch::catalog::Catalog;
 use serde_json::{Value, json};
 
 use crate::helm::*;
@@ -93,5 +94,59 @@ fn a_parent_chart_turns_it_on_and_off() {
         )
         .unwrap();
         assert_eq!(text.contains("kind: DaemonSet"), enabled, "{text}");
+    }
+}
+
+#[test]
+fn helm_refuses_just_the_common_patterns_that_the_daemon_would() {
+    let both = |values: Value| {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, values.to_string()).unwrap();
+        let reason = |error: String| {
+            Some(
+                error
+                    .split_once("can never match: ")?
+                    .1
+                    .lines()
+                    .next()?
+                    .to_owned(),
+            )
+        };
+        let helm = try_render(&format!("--values={}", file.path().display())).err();
+        let daemon = Catalog::with_additions(&values.to_string()).err();
+        let refusal = daemon.map(|error| reason(error.to_string()).unwrap());
+        assert_eq!(
+            helm.map(|error| reason(error).unwrap()),
+            refusal,
+            "{values}"
+        );
+        refusal.is_some()
+    };
+    for (field, pattern, is_refused) in [
+        ("images", "acme/proxy:2", true),
+        ("images", "proxy@sha256:0a", true),
+        ("images", ".*proxy", true),
+        ("containers", "a, b", true),
+        ("containers", "envoy.*", true),
+        ("containers", "^(a|b)$", true),
+        ("containers", "a | b-*", false),
+        ("images", "mirror.example:5000/proxy", false),
+        ("images", "mirror.example:*", false),
+        ("images", "proxy.*", false),
+    ] {
+        let values = json!({"sidecars": [{"name": "ours", field: [pattern]}]});
+        assert_eq!(both(values), is_refused, "{pattern}");
+    }
+    let rule = json!({"selector": "a", "container": "b,c"});
+    assert!(both(json!({"expectedSidecars": [rule]})));
+}
+
+#[test]
+fn nodes_may_be_read_only_for_the_stop_trigger_which_is_off_by_default() {
+    for (flags, is_on) in [("", false), ("--set=triggers.stop=true", true)] {
+        let release = render(flags);
+        let mut rules = items(&release.get("ClusterRole")["rules"]);
+        assert_eq!(rules.any(|rule| rule["resources"][0] == "nodes"), is_on);
+        assert_eq!(release.setting("TRIGGER_STOP"), [is_on.to_string()]);
     }
 }

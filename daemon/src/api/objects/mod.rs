@@ -2,11 +2,13 @@
 
 mod containers;
 mod namespaces;
+mod nodes;
 mod owner;
 mod pods;
 mod probes;
 mod services;
 mod statuses;
 
+pub(crate) use self::nodes::{OneNode, Status as NodeStatus};
 pub use self::{namespaces::Namespaces, pods::Pods, services::Services};
 pub use super::object::{Metadata, Object, Unread};

@@ -22,6 +22,8 @@ pub struct Spec {
     selector: BTreeMap<Box<str>, Box<str>>,
     ports: Vec<Port>,
     publish_not_ready_addresses: bool,
+    internal_traffic_policy: String,
+    external_traffic_policy: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -61,6 +63,8 @@ impl Watched for Services {
         let service = heeds_readiness.then(|| Service {
             selector: spec.selector.into_iter().collect(),
             ports: spec.ports.into_iter().map(port).collect(),
+            is_node_local: spec.internal_traffic_policy == "Local"
+                || spec.external_traffic_policy == "Local",
         });
         ((metadata.namespace.into(), metadata.name.into()), service)
     }

@@ -3,7 +3,10 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::server::{Call, connect, errors, new_metrics};
-use crate::{api::endpoints::without_other_endpoints, model::PodRef};
+use crate::{
+    api::endpoints::Questions,
+    model::{Peers, PodRef},
+};
 
 /// Asks about Service `web` for pod `own`, and has `answer` reply. Also counts forbidden lists.
 async fn starved(answer: impl FnOnce(Call)) -> (Option<Vec<Arc<str>>>, u64) {
@@ -13,7 +16,12 @@ async fn starved(answer: impl FnOnce(Call)) -> (Option<Vec<Arc<str>>>, u64) {
         uid: "own".into(),
         ..PodRef::default()
     };
-    let asking = without_other_endpoints(&client, &pod, vec!["web".into()], &metrics);
+    let questions = Questions {
+        client: &client,
+        metrics: &metrics,
+        pod: &pod,
+    };
+    let asking = questions.without_other_endpoints(vec!["web".into()]);
     let answering = async {
         let call = server.next().await;
         let selector = call.query("labelSelector");
@@ -51,4 +59,60 @@ async fn a_list_that_fails_is_no_answer() {
     assert_eq!(starved(Call::disconnect).await, (None, 0));
     let nonsense = |call: Call| call.reply(200, json!({"items": 7}));
     assert_eq!(starved(nonsense).await, (None, 0));
+}
+
+/// Asks from node `a` about a Service with a ready endpoint on each of `nodes`. Node `up` is Ready,
+/// `secret` may not be read, and any other is shutting down. Also lists the Nodes that were read.
+async fn peers_on(nodes: &[&str]) -> (Option<Vec<Peers>>, Vec<String>) {
+    let (client, mut server) = connect();
+    let questions = Questions {
+        client: &client,
+        metrics: &new_metrics(),
+        pod: &PodRef::default(),
+    };
+    let mut read = Vec::new();
+    let answering = async {
+        let on = |node| json!({"targetRef": {"uid": format!("on-{node}")}, "nodeName": node});
+        let endpoints = Vec::from_iter(nodes.iter().map(on));
+        (server.next().await).reply(200, json!({"items": [{"endpoints": endpoints}]}));
+        loop {
+            let call = server.next().await;
+            let name = call
+                .query("fieldSelector")
+                .unwrap()
+                .replace("metadata.name=", "");
+            let status = if name == "up" { "True" } else { "False" };
+            let node = json!({"status": {"conditions": [{"type": "Ready", "status": status}]}});
+            match name.as_str() {
+                "secret" => call.refuse(403),
+                _ => call.reply(200, json!({"items": [node]})),
+            }
+            read.push(name);
+        }
+    };
+    let peers = tokio::select! {
+        peers = questions.peers("a", vec!["web".into()]) => peers,
+        () = answering => unreachable!(),
+    };
+    (peers, read)
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_endpoint_elsewhere_counts_only_on_a_node_that_is_ready() {
+    for (nodes, has_one_elsewhere, read) in [
+        (&["a"][..], false, &[][..]),
+        (&["a", "b"], false, &["b"]),
+        (&["a", "b", "up", "up", "z"], true, &["b", "up"]),
+        (&["a", "b", "c", "d", "e"], false, &["b", "c", "d"]),
+    ] {
+        let expected = Peers {
+            service: "web".into(),
+            on_this_node: vec!["on-a".into()],
+            has_one_elsewhere,
+        };
+        let (peers, asked) = peers_on(nodes).await;
+        assert_eq!(peers, Some(vec![expected]));
+        assert_eq!(asked, read);
+    }
+    assert_eq!(peers_on(&["secret", "up"]).await.0, None);
 }

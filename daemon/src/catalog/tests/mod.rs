@@ -118,3 +118,69 @@ fn errors_name_the_entry_and_the_field() {
     let error = Catalog::with_additions("sidecar: []").unwrap_err();
     assert!(error.to_string().contains("`sidecar`"), "{error}");
 }
+
+#[test]
+fn a_pattern_that_can_never_match_is_refused_with_the_reason() {
+    let (list, regex, tag) = ("a list", "a regular expression", "without their tag");
+    for (fields, reason) in [
+        ("images: ['acme/proxy:2']", tag),
+        ("images: ['proxy:*']", tag),
+        ("images: ['mirror.example:5000/proxy:v1|other:v2']", tag),
+        ("images: ['proxy@sha256:0a']", tag),
+        (
+            "images: ['https://mirror.example/proxy']",
+            "empty path segment",
+        ),
+        ("images: ['acme/']", "empty path segment"),
+        ("images: ['.*proxy']", regex),
+        ("images: ['a,b']", list),
+        ("containers: ['a, b']", list),
+        ("containers: ['a b']", list),
+        ("containers: ['envoy.*']", regex),
+        ("containers: ['^(a|b|c)$']", regex),
+        ("containers: ['envoy-[0-9]+']", regex),
+        ("containers: [acme/proxy]", "a name cannot contain '/'"),
+        (
+            "containers: [a], injection: {container: 'a,b', askedBy: []}",
+            list,
+        ),
+        (
+            "containers: [a], injection: {container: a, askedBy: [], notIn: ['kube-.*']}",
+            regex,
+        ),
+        (
+            "containers: [a], intercepts: {unless: [{podLabel: a=b}]}",
+            "a key cannot contain '='",
+        ),
+        (
+            "containers: [a], intercepts: {unless: [{podLabel: a, is: 'x,y'}]}",
+            list,
+        ),
+    ] {
+        let text = format!("sidecars: [{{name: ours, {fields}}}]");
+        let error = Catalog::with_additions(&text).unwrap_err().to_string();
+        assert!(error.contains("can never match: "), "{error}");
+        assert!(error.contains(reason), "{error}");
+    }
+    for fields in ["container: 'a,b'", "container: a, namespaces: ['a,b']"] {
+        let text = format!("expectedSidecars: [{{selector: a, {fields}}}]");
+        let error = Catalog::with_additions(&text).unwrap_err().to_string();
+        assert!(error.contains(list), "{error}");
+    }
+}
+
+#[test]
+fn an_odd_pattern_that_can_match_is_accepted() {
+    for (pattern, image) in [
+        ("mirror.example:5000/proxy", "mirror.example:5000/proxy:2"),
+        ("mirror.example:*", "mirror.example:5000/proxy"),
+        ("*:5000/proxy", "mirror:5000/proxy"),
+        ("acme/proxy.*", "acme/proxy.v2"),
+        ("proxy:2 | Proxy_2", "acme/proxy_2:1"),
+    ] {
+        let marker = "intercepts: {unless: [{podAnnotation: a, is: '[1, 2]'}]}";
+        let text = format!("sidecars: [{{name: ours, images: ['{pattern}'], {marker}}}]");
+        let catalog = Catalog::with_additions(&text).unwrap();
+        assert_eq!(catalog.identify("app", image).unwrap().name, "ours");
+    }
+}

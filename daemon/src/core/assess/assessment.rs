@@ -12,6 +12,7 @@ use super::{
     port_checks::{ANSWER_WITHIN, PortChecks},
     roles::Roles,
     stop::{PodStop, mains_done},
+    stop_in_place::StopInPlace,
     stop_in_progress::{StopInProgress, container_stop_began},
     traffic::Traffic,
     traffic_ports::{is_unexplained, traffic_ports},
@@ -43,6 +44,9 @@ pub struct Assessment<'a> {
     pub port_checks: PortChecks,
     /// The kubelet is stopping the pod or one of its containers.
     pub stop_in_progress: Option<StopInProgress>,
+    pub stop_in_place: Option<StopInPlace>,
+    /// When the node's shutdown reached the pod. Only the `stop` trigger has the Node watched.
+    pub node_shutdown_at: Option<Time>,
     /// The whole pod is ending or has ended.
     pub stop: Option<PodStop>,
     /// When its last main container ended, if none will be restarted.
@@ -94,6 +98,8 @@ impl<'a> Assessment<'a> {
             groups: roles.groups,
             port_checks,
             stop_in_progress,
+            stop_in_place: StopInPlace::of(facts, pod, stop_in_progress, now),
+            node_shutdown_at: facts.node_shutdown.and_then(|node| node.reached(pod)),
             mains_done,
             disputed: Vec::new(),
             valid_until: None,
@@ -128,6 +134,7 @@ impl<'a> Assessment<'a> {
         }
         let awaited = self.pod.instances().filter_map(processes_known_at);
         reviews.extend(awaited.filter(|at| *at > self.now));
+        reviews.extend(self.stop_in_place.iter().flat_map(StopInPlace::valid_until));
         self.valid_until = reviews.into_iter().min();
     }
 

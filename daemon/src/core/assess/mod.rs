@@ -10,6 +10,7 @@ mod owners;
 mod port_checks;
 mod roles;
 mod stop;
+mod stop_in_place;
 mod stop_in_progress;
 mod traffic;
 mod traffic_ports;

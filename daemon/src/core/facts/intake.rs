@@ -1,6 +1,7 @@
 //! The ways into the facts: an input from outside, or a conclusion of the step before.
 
 use super::{
+    node_shutdown::NodeShutdown,
     pod::PodState,
     probes::{Attempt, PortCheck},
     store::{Facts, Touched},
@@ -23,11 +24,23 @@ pub enum Conclusion {
     PortCheckSent(u16),
     TrafficRequested(TrafficRequest),
     EndpointsAsked,
+    PeersAsked,
 }
 
 impl Facts {
     /// Takes in an input, and returns the pods that must be assessed again.
     pub fn apply(&mut self, input: Input, now: Time, actions: &mut Vec<Action>) -> Touched {
+        let before = self.node_shutdown;
+        let touched = self.take_in(input, now, actions);
+        let pods = self.pods.values().map(AsRef::as_ref);
+        self.node_shutdown = self.node_shutdown.map(|node| node.among(pods, now));
+        match self.node_shutdown == before {
+            true => touched,
+            false => self.pods_where(|_| true),
+        }
+    }
+
+    fn take_in(&mut self, input: Input, now: Time, actions: &mut Vec<Action>) -> Touched {
         match input {
             Input::Node(report) => self.apply_from_node(report, now, actions),
             Input::Pods(update) => self.apply_pods(update, now, actions),
@@ -56,6 +69,12 @@ impl Facts {
             } => self.change(pod, |pod| pod.traffic.note_reading(moment, traffic)),
             Input::Endpoints { pod, without_ready } => {
                 self.change(pod, |pod| pod.traffic.note_endpoints(without_ready))
+            }
+            Input::Peers { pod, peers } => self.change(pod, |pod| pod.peers.note_answer(peers)),
+            Input::NodeIsShuttingDown(is_so) => {
+                let shutdown = self.node_shutdown.unwrap_or(NodeShutdown::new(now));
+                self.node_shutdown = is_so.then_some(shutdown);
+                Touched::new()
             }
             Input::Wake => {
                 self.index.expire(now);
@@ -132,6 +151,7 @@ impl Facts {
                 }
                 Conclusion::TrafficRequested(request) => pod.traffic.note_request(request, now),
                 Conclusion::EndpointsAsked => pod.traffic.endpoints = Endpoints::Asked,
+                Conclusion::PeersAsked => pod.peers.note_question(now),
                 Conclusion::PortCheckSent(port) => {
                     let (began, ended) = (now, None);
                     let latest = Attempt { began, ended };

@@ -8,6 +8,8 @@ mod index;
 mod instance;
 mod intake;
 mod listeners;
+mod node_shutdown;
+mod peers;
 mod pod;
 mod ports;
 mod probes;

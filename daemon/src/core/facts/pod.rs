@@ -7,6 +7,7 @@ use super::{
     deletion::{DeletionNews, PodDeletion, WATCH_LAG},
     index::ContainerIndex,
     instance::{ContainerInstance, Liveness, SIGHUP, SentSignal},
+    peers::PeerLog,
     ports::{self, ServicePorts},
     probes::{PortAnswer, PortCheck},
     traffic::TrafficLog,
@@ -28,6 +29,7 @@ pub struct PodState {
     pub service_ports: ServicePorts,
     pub port_checks: BTreeMap<u16, PortCheck>,
     pub traffic: TrafficLog,
+    pub peers: PeerLog,
     pub deletion: Option<PodDeletion>,
     /// When it left the API. Its containers may run on after a forced deletion.
     pub removed_at: Option<Time>,
@@ -129,7 +131,7 @@ impl PodState {
         self.service_ports.set(ports, keep_former)
     }
 
-    fn may_be_shutting_down(&self) -> bool {
+    pub fn may_be_shutting_down(&self) -> bool {
         let mut instances = self.long_running().filter_map(ContainerState::current);
         self.is_deleted() || instances.any(|i| i.has_ended() || self.stop_signal_of(i).is_some())
     }

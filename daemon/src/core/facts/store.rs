@@ -7,12 +7,13 @@ use std::{
 
 use super::{
     index::ContainerIndex,
+    node_shutdown::NodeShutdown,
     pod::PodState,
     ports::{self, Port},
 };
 use crate::{
     core::config::Config,
-    model::{Metadata, Mode, PodUid, ServiceIndex, Time},
+    model::{Metadata, Mode, PodUid, Service, ServiceIndex, Time},
 };
 
 /// The pods that an input may have changed something for.
@@ -28,6 +29,7 @@ pub struct Facts {
     /// Only those with a label or an annotation that matters; `None` until they are listed.
     pub namespaces: Option<HashMap<Arc<str>, Metadata>>,
     pub(super) coverage: Coverage,
+    pub node_shutdown: Option<NodeShutdown>,
 }
 
 /// How complete the node's reports are.
@@ -51,6 +53,7 @@ impl Facts {
             services: Box::default(),
             namespaces: None,
             coverage: Coverage::Starting,
+            node_shutdown: None,
         }
     }
 
@@ -72,13 +75,17 @@ impl Facts {
         pod.own_mode().max(self.config.mode_in(namespace))
     }
 
+    pub fn services_of<'a>(
+        &'a self,
+        pod: &'a PodState,
+    ) -> impl Iterator<Item = (&'a Arc<str>, &'a Service)> {
+        (self.services).selecting(&pod.object.id.namespace, &pod.object.marks.labels)
+    }
+
     /// The names of the Services that send traffic to any of these TCP ports of the pod.
     pub fn services_sending_to(&self, pod: &PodState, numbers: &[u16]) -> Vec<Arc<str>> {
         let declared = pod.long_running().flat_map(|c| &c.spec.ports);
-        let selecting = self
-            .services
-            .selecting(&pod.object.id.namespace, &pod.object.marks.labels);
-        let sending = selecting.filter(|(_, service)| {
+        let sending = self.services_of(pod).filter(|(_, service)| {
             let targets = ports::resolve([*service].into_iter(), declared.clone());
             targets
                 .iter()

@@ -1,7 +1,12 @@
-//! What exitwatch goes and asks: a readiness probe, a Service port, the node's connection counters.
+//! What exitwatch goes and asks: a readiness probe, a Service port, the node's connection counters,
+//! a Service's other endpoints.
 
+mod peers;
 mod port_checks;
 mod readiness;
 mod traffic;
 
-pub use self::{port_checks::check_ports, readiness::run_readiness_probes, traffic::count_traffic};
+pub use self::{
+    peers::ask_about_peers, port_checks::check_ports, readiness::run_readiness_probes,
+    traffic::count_traffic,
+};

@@ -134,6 +134,14 @@ impl PodReport {
         }
     }
 
+    /// The kubelet has stopped every container, and the summary waits only for the pod's last news.
+    pub fn is_summary_near(&self, pod: &Assessment) -> bool {
+        self.shutdown == ShutdownReport::NotYet
+            && pod.stop_in_progress.is_some()
+            && pod.long_running().any(|c| c.end.is_some())
+            && pod.long_running().all(|c| !c.is_running())
+    }
+
     /// From when nothing more is to be reported about the pod, if that is in sight.
     pub fn complete_at(&self, pod: &Assessment) -> Option<Time> {
         let state = pod.pod;

@@ -62,7 +62,9 @@ pub fn timeline(
     let stated = pod.pod.stated_grace();
     // A withdrawal from an earlier crash is no part of this shutdown.
     let exits = pod.long_running().filter_map(|c| c.ended_at());
-    let first_event = exits.fold(stop.began, Time::min);
+    let first_event = exits
+        .chain(pod.node_shutdown_at)
+        .fold(stop.began, Time::min);
     let withdrawal = withdrawal.filter(|w| w.at + Duration::from_secs(1) >= first_event);
     let labels = &pod.pod.object.marks.labels;
     let rounded = |span: Duration| (span + Duration::from_millis(500)).as_secs();

@@ -90,6 +90,9 @@ impl WithdrawalReport {
             (false, true) => "Observe mode: this pod would have been marked as not serving".into(),
         };
         let mut text = format!("{what} (trigger: {trigger}): {}.", case.evidence);
+        if trigger == Trigger::Stop {
+            text += " It may still serve, and each of its Services has another ready endpoint.";
+        }
         if is_terminating {
             text += " It was already terminating, so that matters only if its Service has no ready endpoint, or to clients that go by `serving`.";
         }

@@ -38,7 +38,8 @@ fn build(pod: &Assessment, trigger: Trigger, evidence: &[ContainerEvidence]) -> 
     let stopping = witnesses
         .clone()
         .filter(|c| c.end.is_none() && !pod.pod.is_deleted());
-    let words: Vec<_> = evidence.iter().map(|piece| piece.words.as_str()).collect();
+    let mut words: Vec<_> = evidence.iter().map(|piece| piece.words.as_str()).collect();
+    words.dedup();
     Some(Case {
         trigger,
         at: evidence.iter().map(|piece| piece.at).max()?,

@@ -45,5 +45,6 @@ pub fn may_serve_again(basis: &Basis, pod: &Assessment) -> bool {
         true => Serving::Certainly,
         false => Serving::Possibly,
     };
-    pod.servers(least).any(may_serve)
+    // This trigger never showed that the pod had stopped serving.
+    basis.trigger == Trigger::Stop || pod.servers(least).any(may_serve)
 }

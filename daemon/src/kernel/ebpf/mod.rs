@@ -99,7 +99,7 @@ impl Watcher {
             let (cause, fix) = (error.to_string(), TRAFFIC_FIX);
             tracing::warn!(cause, fix, "lost connections cannot be counted");
         });
-        if let Err(error) = super::pidfd::check_host_pid() {
+        if let Err(error) = super::pidfd::check_host_pid(config) {
             let (cause, fix) = (error.to_string(), error.fix());
             tracing::warn!(cause, fix, "containers already running cannot be followed");
         }

@@ -12,7 +12,8 @@ use crate::{
     model::{Ending, Listener, Signal},
 };
 
-/// How the command names of container runtimes and their monitors begin.
+/// How the command names of container runtimes and their monitors begin. CRI-O runs `crun kill`
+/// itself, not through a shim, so there only names can tell.
 const RUNTIMES: [&str; 8] = [
     "runc",
     "crun",
@@ -95,12 +96,17 @@ impl Record {
 }
 
 fn parse_signal(signal: abi::Signal) -> Signal {
-    let sender = text(&signal.sender);
+    let is_runtime = |name| {
+        let name = text(name);
+        RUNTIMES.iter().any(|runtime| name.starts_with(runtime))
+    };
     Signal {
         number: signal.number,
         ignored: signal.ignored,
         from_runtime: !signal.from_container
-            && RUNTIMES.iter().any(|runtime| sender.starts_with(runtime)),
+            && (signal.from_shim
+                || is_runtime(&signal.sender)
+                || is_runtime(&signal.senders_parent)),
     }
 }
 
@@ -176,7 +182,7 @@ mod tests {
 
         #[test]
         fn a_signal_is_kept_whatever_its_sender_is_called(sender: [u8; 16], number in 1..=64_u8) {
-            let sent = abi::Signal { sender, number, ignored: false, from_container: false, padding: [0; _] };
+            let sent = abi::Signal { sender, senders_parent: sender, number, ignored: false, from_container: false, from_shim: false, padding: [0; _] };
             let record = Record::parse(&encode(Kind::Signalled, sent.as_bytes()));
             let signal = Signal { number, ignored: false, from_runtime: false };
             prop_assert_eq!(record.unwrap().event, Event::Signalled(signal));

@@ -37,21 +37,32 @@ pub struct Watcher {
 }
 
 /// Whether this source can work here.
-pub fn dry_run() -> Result<(), Error> {
+pub fn dry_run(config: &Config) -> Result<(), Error> {
     pidfd_open(getpid(), PidfdFlags::empty()).map_err(|errno| Error::Pidfd(errno.into()))?;
-    check_host_pid()
+    check_host_pid(config)
 }
 
-/// In a PID namespace of its own, a container's main process has no parent.
-pub fn check_host_pid() -> Result<(), Error> {
-    let has_parent = rustix::process::getppid().is_some();
-    has_parent.then_some(()).ok_or(Error::NoHostPid)
+/// Without `hostPID`, process 1 is this one or another of its pod's. A parent that cannot be seen
+/// proves nothing by itself, as under `nsenter` into a node that is itself a container.
+pub fn check_host_pid(config: &Config) -> Result<(), Error> {
+    if rustix::process::getppid().is_some() {
+        return Ok(());
+    }
+    if getpid().is_init() {
+        return Err(Error::NoHostPid);
+    }
+    for container in Tree::find(&config.cgroup_root)?.containers()? {
+        if container.processes()?.contains(&1) {
+            return Err(Error::NoHostPid);
+        }
+    }
+    Ok(())
 }
 
 impl Watcher {
     pub fn open(config: &Config) -> Result<Self, Error> {
         let tree = Tree::find(&config.cgroup_root)?;
-        dry_run()?;
+        dry_run(config)?;
         // Each container takes a descriptor. If this fails, a scan that runs out says so.
         let mut files = getrlimit(Resource::Nofile);
         files.current = files.maximum;

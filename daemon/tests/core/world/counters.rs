@@ -6,7 +6,7 @@ use exitwatch::{
 };
 
 use super::World;
-use crate::truth::UID;
+use crate::truth::{NEIGHBOUR, UID};
 
 #[derive(Default)]
 pub struct Counters {
@@ -21,10 +21,13 @@ pub struct Counters {
     pub answers: Vec<Input>,
 }
 
-#[derive(Clone, Copy, Default, PartialEq)]
+/// A Service whose name begins with `lone` has none on another node.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum OtherEndpoints {
     #[default]
+    /// One on another node.
     Ready,
+    Neighbour,
     None,
     Forbidden,
 }
@@ -62,12 +65,28 @@ impl Counters {
             },
             Action::AskEndpoints { pod, services } => {
                 let without_ready = match self.endpoints {
-                    OtherEndpoints::Ready => Some(Vec::new()),
+                    OtherEndpoints::Ready | OtherEndpoints::Neighbour => Some(Vec::new()),
                     OtherEndpoints::None => Some(services),
                     OtherEndpoints::Forbidden => None,
                 };
                 let pod = pod.uid;
                 self.answers.push(Input::Endpoints { pod, without_ready });
+            }
+            Action::AskPeers { pod, services } => {
+                let is_here = self.endpoints == OtherEndpoints::Neighbour;
+                let of = |service: std::sync::Arc<str>| Peers {
+                    has_one_elsewhere: self.endpoints == OtherEndpoints::Ready
+                        && !service.starts_with("lone"),
+                    on_this_node: Vec::from_iter(is_here.then(|| NEIGHBOUR.into())),
+                    service,
+                };
+                // The neighbour gets no answer, so that it is never withdrawn.
+                let may_ask = self.endpoints != OtherEndpoints::Forbidden && pod.uid == UID.into();
+                let peers = may_ask.then(|| services.into_iter().map(of).collect());
+                self.answers.push(Input::Peers {
+                    pod: pod.uid,
+                    peers,
+                });
             }
             _ => {}
         }

@@ -74,7 +74,7 @@ impl World {
         let mut config = Config {
             started: now,
             mode: Mode::Enforce,
-            triggers: Trigger::ALL.to_vec(),
+            triggers: vec![Trigger::Exit, Trigger::Listener, Trigger::Probe],
             include_namespaces: Vec::new(),
             exclude_namespaces: Vec::new(),
             catalog: CATALOG.clone(),
@@ -158,7 +158,9 @@ impl World {
                     self.port_checks.push_back(target.port);
                 }
                 Action::Probe { container, .. } => self.probes.push_back(container.clone()),
-                Action::Traffic { .. } | Action::AskEndpoints { .. } => self.counters.take(&action),
+                Action::Traffic { .. } | Action::AskEndpoints { .. } | Action::AskPeers { .. } => {
+                    self.counters.take(&action)
+                }
                 Action::Rescan => self.wants_scan = true,
                 _ => {}
             }

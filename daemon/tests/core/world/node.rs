@@ -123,6 +123,10 @@ impl World {
         self.tell(NEIGHBOUR, NEIGHBOUR, Change::Listening(listeners));
     }
 
+    pub fn neighbour_does(&mut self, change: Change) {
+        self.tell(NEIGHBOUR, NEIGHBOUR, change);
+    }
+
     pub fn scan(&mut self) {
         self.wants_scan = false;
         self.now = self.now + Duration::from_micros(100);

@@ -6,7 +6,7 @@ use crate::{
         assess::{Assessment, ContainerView, Serving, Tail},
         findings::finding::Fix,
     },
-    model::{Cause, GRACE_MARGIN, Kind, SpecChange, sleep_for_tail, whole_seconds},
+    model::{Cause, GRACE_MARGIN, Kind, SpecChange, Trigger, sleep_for_tail, whole_seconds},
 };
 
 pub fn cure_that_no_sleep_is(
@@ -14,10 +14,13 @@ pub fn cure_that_no_sleep_is(
     server: Option<&ContainerView>,
 ) -> Option<(String, Fix)> {
     if !pod.pod.is_deleted() {
-        return Some((
-            ". The pod was not deleted, so it stayed in its Services as it stopped, and no preStop sleep can help".into(),
-            Fix::advice(FIND_WHY_IT_WAS_STOPPED),
-        ));
+        let why = match pod.config.allows(Trigger::Stop) {
+            true => ". The pod was not deleted, so a preStop sleep helps only in a node shutdown",
+            false => {
+                ". The pod was not deleted, so it stayed in its Services as it stopped, and no preStop sleep can help"
+            }
+        };
+        return Some((why.into(), Fix::advice(FIND_WHY_IT_WAS_STOPPED)));
     }
     if pod.pod.stated_grace().is_zero() {
         let fix = Fix::advice(DO_NOT_FORCE);

@@ -1,18 +1,20 @@
-//! The ways to know that a pod has stopped serving, one file each. In doubt, it has not.
+//! The grounds for a withdrawal, one file each. In doubt, there are none.
 
 mod evidence;
 mod exit;
 mod listener;
 mod probe;
+mod stop;
 
 pub use self::evidence::ContainerEvidence;
 use crate::{core::assess::Assessment, model::Trigger};
 
-/// The containers whose state shows, by this trigger, that the pod has stopped serving.
+/// The containers whose state shows, by this trigger, that the pod must leave its Services.
 pub fn evidence<'a>(trigger: Trigger, pod: &'a Assessment) -> Option<Vec<ContainerEvidence<'a>>> {
     match trigger {
         Trigger::Exit => exit::evidence(pod),
         Trigger::Listener => listener::evidence(pod),
         Trigger::Probe => probe::evidence(pod),
+        Trigger::Stop => stop::evidence(pod),
     }
 }
