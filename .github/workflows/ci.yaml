@@ -29,7 +29,7 @@ jobs:
         with:
           micromamba-binary-path: /usr/local/bin/micromamba
           init-shell: none
-      - run: apt-get update && rustup component add clippy rustfmt
+      - run: rustup component add clippy rustfmt
       - run: .ci/run
       - if: failure()
         uses: actions/upload-artifact@v4

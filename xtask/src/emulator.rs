@@ -19,7 +19,9 @@ pub fn command(system: &str) -> Result<Command> {
     for firmware in ["usr/share/qemu", "usr/share/seabios"] {
         qemu.arg("-L").arg(prefix.root.join(firmware));
     }
-    qemu.args(["-accel", "tcg", "-no-reboot"])
+    // With a thread for each processor, QEMU 7.2 can keep running code that the kernel has patched,
+    // as it does for every probe. On x86-64 that is an `int3` oops.
+    qemu.args(["-accel", "tcg,thread=single", "-no-reboot"])
         .args(["-nodefaults", "-display", "none"]);
     if system == "x86_64" {
         // Under QEMU 7.2, a kernel can crash with corrupt flags just after a `cmpxchg16b`.

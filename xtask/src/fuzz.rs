@@ -31,7 +31,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    require("c++", "libFuzzer is built from C++: install g++")?;
+    check_prerequisites()?;
     let (source, output) = (workspace().join("fuzz"), target_dir().join("fuzz"));
     let in_fuzzer = |subcommand| {
         let mut cargo = cargo();
@@ -79,4 +79,8 @@ pub fn run(args: Args) -> Result<()> {
         statistics.for_each(|line| eprintln!("  {line}"));
     }
     Ok(())
+}
+
+pub fn check_prerequisites() -> Result<()> {
+    require("c++", "libFuzzer is built from C++: install g++").map(drop)
 }

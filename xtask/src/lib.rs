@@ -12,6 +12,7 @@ pub mod layers;
 pub mod lint;
 pub mod measure;
 pub mod packages;
+mod prerequisites;
 pub mod public_api;
 pub mod qemu;
 pub mod shell;

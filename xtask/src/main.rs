@@ -29,7 +29,7 @@ enum Task {
     Cluster(cluster::Action),
     /// Rebuild the eBPF object that the daemon embeds
     Ebpf(xtask::ebpf::Args),
-    /// Run the kernel tests on Linux 6.1 and 6.12, under QEMU
+    /// Run the kernel tests under QEMU: on Linux 6.1 and 6.12 for amd64, and on 6.1 for arm64
     Qemu(xtask::qemu::Args),
     /// Fuzz the parsers of cgroup names, kernel records, BTF, /proc and annotations
     Fuzz(xtask::fuzz::Args),

@@ -7,7 +7,8 @@ use anyhow::{Result, ensure};
 
 use crate::cluster::{Node, Options};
 use crate::image::{self, Profile};
-use crate::shell::{CommandExt, cargo, require_root};
+use crate::prerequisites;
+use crate::shell::{CommandExt, cargo};
 use crate::stages::Stages;
 
 #[derive(clap::Args)]
@@ -81,8 +82,9 @@ pub fn bench(args: &Bench) -> Result<()> {
 
 /// The node with the images on it, unless the task is only to build.
 fn prepare(common: &Common, profile: Profile) -> Result<Option<Node>> {
-    if !common.stages.build_only {
-        require_root("the test node")?;
+    match common.stages.build_only {
+        true => prerequisites::to_build()?,
+        false => prerequisites::to_run(&common.node)?,
     }
     if !common.stages.no_build {
         build_program(profile)?;

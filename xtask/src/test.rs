@@ -8,14 +8,16 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use serde_json::Value;
 
-use crate::cluster::{self, Helm, Kubernetes, Node, Options, ProxyMode, Tools};
+use crate::cluster::{self, Helm, Kubernetes, Node, Options, ProxyMode, Runtime, Tools};
 use crate::image::{self, Profile};
-use crate::shell::{CommandExt, cargo, require_root, target_dir};
+use crate::shell::{CommandExt, cargo, target_dir};
 use crate::stages::Stages;
-use crate::{cross, fuzz, qemu};
+use crate::{cross, fuzz, prerequisites, qemu};
 
 /// Every end-to-end test starts at once, so that the harness can group them by their Helm values.
 const E2E_THREADS: &str = "--test-threads=1024";
+/// An emulated node starts no more pods than this at once without its runtime timing out.
+const PRODUCTION_THREADS: &str = "--test-threads=3";
 
 type MatrixRow = (Kubernetes, Helm, ProxyMode);
 
@@ -46,7 +48,7 @@ pub struct Args {
     /// Run only these tiers
     #[arg(long, value_name = "TIER", value_delimiter = ',')]
     only: Vec<Tier>,
-    /// Run the slow tiers too: matrix, soak, vm, fuzz and cross
+    /// Run the slow tiers too: matrix, soak, production, vm, fuzz and cross
     #[arg(long, conflicts_with = "only")]
     full: bool,
     #[command(flatten)]
@@ -70,7 +72,9 @@ enum Tier {
     Matrix,
     /// The end-to-end tests that are slow, or need the large image
     Soak,
-    /// The kernel tests on Linux 6.1 and 6.12, under QEMU
+    /// A second node with systemd and cgroup v2 under QEMU, with runc and then with crun
+    Production,
+    /// The kernel tests on Linux 6.1 and 6.12, and on arm64, under QEMU
     Vm,
     /// Twenty seconds of libFuzzer on each parser
     Fuzz,
@@ -85,6 +89,10 @@ impl Tier {
             Self::Matrix | Self::Soak => Self::E2e,
             own => own,
         }
+    }
+
+    fn needs_a_node(self) -> bool {
+        matches!(self.suites(), Self::E2e | Self::Production)
     }
 }
 
@@ -102,11 +110,15 @@ pub fn run(args: &Args) -> Result<()> {
     if tiers.is_empty() {
         tiers.extend(Tier::value_variants().iter().copied().filter(by_default));
     }
-    if !args.stages.build_only && tiers != [Tier::Unit] {
-        require_root("any tier but `--only unit`")?;
+    match args.stages.build_only || tiers == [Tier::Unit] {
+        true => prerequisites::to_build()?,
+        false => prerequisites::to_run(&args.node)?,
+    }
+    if tiers.contains(&Tier::Fuzz) {
+        fuzz::check_prerequisites()?;
     }
     if !args.stages.no_build {
-        build(tiers.iter().any(|tier| tier.suites() == Tier::E2e))?;
+        build(tiers.iter().any(|tier| tier.needs_a_node()))?;
     }
     if args.stages.build_only {
         return Ok(());
@@ -143,6 +155,18 @@ fn run_suite(args: &Args, tier: Tier, suite: &Suite) -> Result<Vec<(String, bool
     let runs = match tier {
         Tier::Soak => vec![(args.node, [selection, vec!["--ignored".into()]].concat())],
         Tier::Matrix => MATRIX.map(|row| matrix_run(row, args)).into(),
+        Tier::Production => {
+            let asked = args.node.second_node.map(|runtime| vec![runtime]);
+            let runtimes = asked.unwrap_or_else(|| Runtime::value_variants().into());
+            let node = |runtime| Options {
+                second_node: Some(runtime),
+                ..args.node
+            };
+            runtimes
+                .into_iter()
+                .map(|runtime| (node(runtime), selection.clone()))
+                .collect()
+        }
         _ => vec![(args.node, selection)],
     };
     let mut outcomes = Vec::new();
@@ -172,6 +196,7 @@ fn matrix_run((kubernetes, helm, proxy_mode): MatrixRow, args: &Args) -> (Option
         kubernetes: Some(kubernetes),
         helm: Some(helm),
         proxy_mode: Some(proxy_mode),
+        second_node: None,
     };
     (node, selection)
 }
@@ -227,6 +252,7 @@ impl Suite {
         let suite = Self {
             tier: match name {
                 "e2e" => Tier::E2e,
+                "production" => Tier::Production,
                 _ if name.starts_with("kernel") => Tier::Kernel,
                 _ => Tier::Unit,
             },
@@ -244,7 +270,7 @@ impl Suite {
     }
 
     fn passes(&self, options: &Options, selection: &[String]) -> Result<bool> {
-        let status = if self.tier == Tier::E2e {
+        let status = if self.tier.needs_a_node() {
             let node = Node::get(options)?;
             node.import(&image::workload_tarballs())?;
             node.import(&[image::for_tests("exitwatch")])?;
@@ -252,7 +278,16 @@ impl Suite {
                 node.import(&[image::programs()?])?;
             }
             let mut tests = node.command(&self.program)?;
-            tests.arg(E2E_THREADS).args(selection).status()?
+            tests.envs(
+                options
+                    .second_node
+                    .map(|runtime| ("GUEST_RUNTIME", cluster::name(runtime))),
+            );
+            let threads = match self.tier {
+                Tier::Production => PRODUCTION_THREADS,
+                _ => E2E_THREADS,
+            };
+            tests.arg(threads).args(selection).status()?
         } else {
             Command::new(&self.program)
                 .args(selection)

@@ -1,9 +1,9 @@
 //! Each node gets the best source that it can run, and is told what stands in the way.
 
-use std::thread;
+use std::{env, thread};
 
 use exitwatch::{
-    kernel::{Config, Problem, diagnose},
+    kernel::{Config, ExitHook, Problem, diagnose},
     model::{Change, Ending, Source},
 };
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
@@ -62,8 +62,14 @@ fn a_sound_node_has_no_problem_and_names_its_hook() {
     }
     assert!(!lines.iter().any(|line| line.is_optional()));
     let probes = lines.pop().unwrap().outcome.unwrap();
-    // Every kernel that these tests run on can see an exit early, in one way or the other.
-    assert!(probes.contains("exit before"), "{probes}");
+    // `cargo xtask qemu` names each kernel's best hook. Any other kernel must see an exit early.
+    let best = env::var("EXITWATCH_TEST_BEST_HOOK").unwrap_or_default();
+    let when = match best == ExitHook::TracepointLate.as_str() {
+        true => "only after",
+        false => "before",
+    };
+    let expected = format!("{best} sees an exit {when}");
+    assert!(probes.contains(&expected), "{probes}");
 }
 
 #[test]

@@ -12,6 +12,8 @@ pub const NODE_NAME: &str = "node1";
 pub const NODE_ADDRESS: &str = "10.200.0.1";
 /// The node's own files: `ca.crt`, `tls.crt`, `tls.key`, `admin.conf` and `manifests/`.
 pub const NODE_FILES: &str = "/run/node";
+/// The serial port of the second node, if there is one.
+pub(super) const GUEST_PORT: &str = "/run/node/guest.sock";
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().expect("a runtime"));
 
@@ -29,6 +31,10 @@ fn admin_kubeconfig() -> String {
         "this needs the test node: use `cargo xtask test`, or `cargo xtask cluster run`"
     );
     path
+}
+
+pub(super) fn has_guest() -> bool {
+    Path::new(GUEST_PORT).exists()
 }
 
 /// The cluster's administrator.

@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use serde_json::{Value, json};
 
 use super::cluster::{self, lock, run, try_run};
-use super::{Metrics, NODE_ADDRESS, Pod, history, http, wait_for, wait_until};
+use super::{Metrics, NODE_ADDRESS, NODE_NAME, Pod, history, http, wait_for, wait_until};
 
 pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../charts/exitwatch");
 /// The name of the release, its namespace and its DaemonSet.
@@ -131,11 +131,18 @@ pub fn wait_ready() {
         let set = cluster::get(DAEMON_SET);
         let generation =
             &set["metadata"]["annotations"]["deprecated.daemonset.template.generation"];
-        matches!(&pods()[..], [pod]
-            if pod["metadata"]["labels"]["pod-template-generation"] == *generation
+        let is_ready = |pod: &Value| {
+            let node = pod["status"]["hostIP"]
+                .as_str()
+                .and_then(|ip| ip.parse().ok());
+            let readyz = |ip| http::get(SocketAddr::new(ip, address().port()), "/readyz");
+            pod["metadata"]["labels"]["pod-template-generation"] == *generation
                 && pod["metadata"]["deletionTimestamp"].is_null()
-                && pod["status"]["containerStatuses"][0]["state"]["running"].is_object())
-            && matches!(http::get(address(), "/readyz"), Ok((200, _)))
+                && pod["status"]["containerStatuses"][0]["state"]["running"].is_object()
+                && matches!(node.map(readyz), Some(Ok((200, _))))
+        };
+        let pods = pods();
+        pods.len() == 1 + usize::from(cluster::has_guest()) && pods.iter().all(is_ready)
     });
 }
 
@@ -153,6 +160,11 @@ impl Drop for ExplainFailure {
 /// The daemon's present pod, whose one container is `exitwatch`.
 #[track_caller]
 pub fn pod() -> Pod {
+    pod_on(NODE_NAME)
+}
+
+#[track_caller]
+pub fn pod_on(node: &str) -> Pod {
     wait_for("the daemon's pod", || {
         let names = history::names(RELEASE).into_iter();
         let mut pods = names.map(|name| Pod {
@@ -163,7 +175,9 @@ pub fn pod() -> Pod {
             let state = pod.state();
             let labels = state.object.metadata.labels.iter().flatten();
             let mut labels = labels.map(|(key, value)| format!("{key}={value}"));
-            !state.gone && !state.deleting() && labels.any(|label| label == SELECTOR)
+            let spec = state.object.spec.as_ref();
+            let is_there = spec.is_some_and(|spec| spec.node_name.as_deref() == Some(node));
+            is_there && !state.gone && !state.deleting() && labels.any(|label| label == SELECTOR)
         })
     })
 }

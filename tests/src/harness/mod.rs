@@ -19,6 +19,7 @@ mod container;
 pub mod daemon;
 mod events;
 mod fault_proxy;
+pub mod guest;
 mod history;
 pub mod http;
 mod idle;

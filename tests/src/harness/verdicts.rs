@@ -5,8 +5,8 @@ use std::time::SystemTime;
 use super::{Endpoint, Pod, PodState, cluster, wait_for};
 
 impl Pod {
-    /// The version in which exitwatch first withdrew it, for the reason `Exit`, `Listener` or
-    /// `Probe`, or any of several as in `Exit|Listener`. The pod was Ready until then, so the kubelet had not got there first.
+    /// The version in which exitwatch first withdrew it, for a reason such as `Exit`, or any of
+    /// several as in `Exit|Listener`. The pod was Ready until then, so the kubelet was not first.
     #[track_caller]
     pub fn wait_withdrawn(&self, reason: &str) -> PodState {
         let name = &self.name;
@@ -114,6 +114,15 @@ impl Pod {
     #[track_caller]
     pub fn assert_never_withdrawn(&self) {
         self.assert_not_withdrawn_before(SystemTime::now());
+    }
+
+    /// The `stop` trigger has left it alone so far.
+    #[track_caller]
+    pub fn assert_never_withdrawn_early(&self) {
+        for state in self.history() {
+            let reason = state.withdrawal().and_then(|c| c.reason.as_deref());
+            assert_ne!(reason, Some("Stop"), "{} was withdrawn early", self.name);
+        }
     }
 
     /// It was Ready at some time, and not withdrawn before `time`, such as that of an exit.

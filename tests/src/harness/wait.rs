@@ -3,13 +3,16 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::cluster::has_guest;
+
 /// Long enough for a busy machine: only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(90);
 
 /// Polls until `check` yields a value. `what` ends the sentence "gave up waiting for".
 #[track_caller]
 pub fn wait_for<T>(what: &str, check: impl FnMut() -> Option<T>) -> T {
-    wait_within(PATIENCE, what, check)
+    let slowness = if has_guest() { 3 } else { 1 };
+    wait_within(PATIENCE * slowness, what, check)
 }
 
 #[track_caller]

@@ -271,6 +271,35 @@ fn check_names_each_fault_and_its_fix() {
     assert!(!check("--mode=observe").out.contains("pods/status"));
 }
 
+/// What `check` says when it enters a PID namespace, and so cannot see its own parent.
+fn check_under_nsenter(namespace: &str) -> String {
+    let mut nsenter = std::process::Command::new("nsenter");
+    nsenter
+        .arg(format!("--pid={namespace}"))
+        .arg(daemon::binary());
+    Output::of(nsenter.args(["check", "--source=pidfd"])).out
+}
+
+#[test]
+fn check_misses_host_pid_in_a_pods_namespace_and_in_no_other() {
+    let node = Lease::shared();
+    let process = node.start(pod("web").with(app())).pid("app");
+    let in_pod = check_under_nsenter(&format!("/proc/{}/ns/pid", process.as_raw_nonzero()));
+    assert_says(&in_pod, &["FAIL processes", "set hostPID: true"]);
+
+    let mut unshare = std::process::Command::new("unshare");
+    let unshare = unshare.args(["--pid", "--fork", "--kill-child", "sleep", "300"]);
+    let mut other = unshare.spawn().unwrap();
+    let namespace = format!("/proc/{}/ns/pid_for_children", other.id());
+    let own = std::fs::read_link("/proc/self/ns/pid").unwrap();
+    wait_until("a new namespace", || {
+        std::fs::read_link(&namespace).is_ok_and(|new| new != own)
+    });
+    let elsewhere = check_under_nsenter(&namespace);
+    other.kill().and_then(|()| other.wait()).unwrap();
+    assert_says(&elsewhere, &["ok processes"]);
+}
+
 #[test]
 fn check_fails_once_the_policies_are_unbound() {
     let _node = Lease::exclusive(json!({}));

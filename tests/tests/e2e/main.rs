@@ -29,6 +29,7 @@ mod soak;
 mod sources;
 mod still_serving;
 mod stock;
+mod stop_trigger;
 mod suggest;
 mod withdrawn_and_held;
 mod withdrawn_behind_proxy;

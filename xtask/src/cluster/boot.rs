@@ -1,21 +1,26 @@
-//! The node's process 1. When it ends, the kernel ends every other process of the node.
+//! The node's process 1. It starts the components, and in the end stops every process of the node.
 
 use std::fs::{self, File};
+use std::path::Path;
 use std::process::{self, Child, Command, Stdio};
+use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
 use anyhow::{Context, Result, bail, ensure};
-use rustix::process::{WaitOptions, wait};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process_group, wait};
 
-use super::{NAME, Options, Tools, components, credentials, sandbox, state};
+use super::{NAME, Options, Tools, components, credentials, guest, sandbox, state};
 use crate::image;
 use crate::shell::CommandExt;
+
+/// A frozen container cannot die until the supervisor thaws it.
+const ENDS_WITHIN: Duration = Duration::from_secs(20);
 
 pub fn run(options: &Options) -> Result<()> {
     ensure!(process::id() == 1, "use `cargo xtask cluster up`");
     thread::spawn(|| {
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
-        process::exit(0);
+        end_node();
     });
     let tools = Tools::fetch(options)?;
     sandbox::prepare()?;
@@ -29,6 +34,9 @@ pub fn run(options: &Options) -> Result<()> {
     running.wait_until("get --raw /readyz", |_| true)?;
     let pause = image::pause()?;
     Command::new("ctr").args(image::IMPORT).arg(pause).read()?;
+    if let Some(runtime) = options.second_node {
+        running.start(guest::prepare(runtime)?)?;
+    }
     running.start(components::kubelet(options)?)?;
     running.start(components::controller_manager())?;
     running.start(components::scheduler())?;
@@ -38,13 +46,32 @@ pub fn run(options: &Options) -> Result<()> {
     // The node bears a taint until it is Ready.
     let taints = format!("get node {NAME} -o jsonpath={{.spec.taints}}");
     running.wait_until(&taints, str::is_empty)?;
+    if options.second_node.is_some() {
+        let taints = format!(
+            "get node {} -o jsonpath={{.spec.taints[*].key}}",
+            guest::NAME
+        );
+        running.wait_until(&taints, |keys| keys == guest::TAINT)?;
+    }
 
     let draft = state::path("ready.new");
     fs::write(&draft, options.flags().join(" "))?;
     fs::rename(draft, state::path(state::READY))?;
     // Tests may stop a component on purpose, so from here on the node outlives any of them.
     while wait(WaitOptions::empty()).is_ok() {}
-    bail!("every component has stopped")
+    end_node()
+}
+
+/// The kernel would kill the others when this process exits. But on Debian's 6.1 that deadlocks
+/// with a daemon that is detaching from fentry, and leaves both stuck until the machine restarts.
+fn end_node() -> ! {
+    let began = Instant::now();
+    // To kill(2), group 1 means every other process of this PID namespace.
+    while kill_process_group(Pid::INIT, Signal::KILL).is_ok() && began.elapsed() < ENDS_WITHIN {
+        while let Ok(Some(_)) = wait(WaitOptions::NOHANG) {}
+        thread::sleep(Duration::from_millis(20));
+    }
+    process::exit(0)
 }
 
 #[derive(Default)]
@@ -52,7 +79,8 @@ struct Running(Vec<(String, Child)>);
 
 impl Running {
     fn start(&mut self, mut command: Command) -> Result<()> {
-        let name = command.get_program().to_string_lossy().into_owned();
+        let program = Path::new(command.get_program()).file_name();
+        let name = program.unwrap_or_default().to_string_lossy().into_owned();
         let log = File::create(state::log(&name))?;
         let child = command
             .stdin(Stdio::null())

@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::sandbox::HOME;
-use super::{ADDRESS, NAME};
+use super::{ADDRESS, NAME, guest};
 use crate::shell::CommandExt;
 
 pub const ADMIN_KUBECONFIG: &str = "/run/node/admin.conf";
@@ -25,9 +25,13 @@ pub fn create() -> Result<()> {
     openssl("ecparam -name prime256v1 -genkey -noout -out sa.key")?;
 
     // Fixed tokens will do: the server can be reached from the node's own network alone.
-    let tokens = format!("admin,admin,1,system:masters\nkubelet,system:node:{NAME},2,system:nodes");
-    fs::write("tokens.csv", tokens)?;
-    for user in ["admin", "kubelet"] {
+    let tokens = [
+        "admin,admin,1,system:masters".to_owned(),
+        format!("kubelet,system:node:{NAME},2,system:nodes"),
+        format!("guest,system:node:{},3,system:nodes", guest::NAME),
+    ];
+    fs::write("tokens.csv", tokens.join("\n"))?;
+    for user in ["admin", "kubelet", "guest"] {
         let config = json!({
             "apiVersion": "v1",
             "kind": "Config",

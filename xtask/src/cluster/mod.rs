@@ -8,6 +8,7 @@ mod boot;
 mod cgroups;
 mod components;
 mod credentials;
+mod guest;
 mod node;
 mod options;
 mod sandbox;
@@ -21,8 +22,9 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::Subcommand;
 
+pub use cgroups::check as check_cgroups;
 pub use node::Node;
-pub use options::{Helm, Kubernetes, Options, ProxyMode, name};
+pub use options::{Helm, Kubernetes, Options, ProxyMode, Runtime, name};
 pub use state::failures;
 pub use tools::Tools;
 

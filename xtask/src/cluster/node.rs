@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{Options, Tools, cgroups, credentials, state, supervisor};
+use super::{Options, Tools, cgroups, credentials, guest, state, supervisor};
 use crate::image;
 use crate::shell::{CommandExt, require_root};
 
@@ -60,6 +60,9 @@ impl Node {
     fn start(options: &Options) -> Result<Self> {
         let tools = Tools::fetch(options)?;
         image::pause()?;
+        if options.second_node.is_some() {
+            guest::fetch()?;
+        }
         eprintln!("Starting the node ({})", options.flags().join(" "));
         let began = Instant::now();
         state::forget();

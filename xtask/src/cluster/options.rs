@@ -13,6 +13,9 @@ pub struct Options {
     /// kube-proxy's mode [default: iptables]
     #[arg(long, value_name = "MODE")]
     pub proxy_mode: Option<ProxyMode>,
+    /// Add an emulated node with systemd, cgroup v2, AppArmor and this runtime
+    #[arg(long, value_name = "RUNTIME")]
+    pub second_node: Option<Runtime>,
 }
 
 #[derive(ValueEnum, Clone, Copy, Default, PartialEq, PartialOrd)]
@@ -42,6 +45,12 @@ pub enum ProxyMode {
     Nftables,
 }
 
+#[derive(ValueEnum, Clone, Copy)]
+pub enum Runtime {
+    Runc,
+    Crun,
+}
+
 impl Kubernetes {
     pub fn release(self) -> &'static str {
         match self {
@@ -59,6 +68,8 @@ impl Options {
             self.kubernetes.map(|v| format!("--kubernetes={}", name(v))),
             self.helm.map(|v| format!("--helm={}", name(v))),
             self.proxy_mode.map(|v| format!("--proxy-mode={}", name(v))),
+            self.second_node
+                .map(|v| format!("--second-node={}", name(v))),
         ];
         flags.into_iter().flatten().collect()
     }
@@ -69,6 +80,7 @@ impl Options {
             kubernetes: Some(self.kubernetes.unwrap_or_default()),
             helm: Some(self.helm.unwrap_or_default()),
             proxy_mode: Some(self.proxy_mode.unwrap_or_default()),
+            second_node: self.second_node,
         };
         complete.given()
     }

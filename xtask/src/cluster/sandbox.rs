@@ -57,11 +57,12 @@ fn mounts() -> Result<()> {
     )?)
 }
 
-fn mount_new(kind: &str, target: &str, options: &str) -> Result<()> {
+pub fn mount_new(kind: &str, target: impl AsRef<Path>, options: &str) -> Result<()> {
+    let target = target.as_ref();
     fs::create_dir_all(target)?;
     let options = CString::new(options)?;
     mount(kind, target, kind, MountFlags::empty(), options.as_c_str())
-        .with_context(|| format!("cannot mount {kind} on {target}"))
+        .with_context(|| format!("cannot mount {kind} on {}", target.display()))
 }
 
 /// `eth0` is a bridge with no ports: no packet can leave the node.

@@ -46,15 +46,16 @@ pub fn forget() {
     }
 }
 
-/// Polls `check` until it yields a value.
+/// Polls `check` until it yields a value, for as long as an emulated machine may need.
 pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Result<Option<T>>) -> Result<T> {
-    let deadline = Instant::now() + Duration::from_secs(180);
+    let began = Instant::now();
     loop {
         if let Some(value) = check()? {
             return Ok(value);
         }
-        ensure!(Instant::now() < deadline, "gave up waiting for {what}");
-        thread::sleep(Duration::from_millis(200));
+        let waited = began.elapsed();
+        ensure!(waited.as_secs() < 600, "gave up waiting for {what}");
+        thread::sleep((waited / 20).clamp(Duration::from_millis(200), Duration::from_secs(2)));
     }
 }
 

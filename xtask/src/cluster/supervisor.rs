@@ -2,7 +2,8 @@
 
 use std::io::{self, Read};
 use std::process::{Command, Stdio};
-use std::{env, fs, mem, thread};
+use std::sync::{Arc, Mutex};
+use std::{env, fs, thread};
 
 use anyhow::Result;
 
@@ -22,20 +23,24 @@ pub fn run(options: &Options) -> Result<()> {
 fn run_node(options: &Options) -> Result<()> {
     let mut node = Command::new("unshare")
         .args(["--net", "--mount", "--uts", "--ipc", "--pid"])
-        .args(["--fork", "--mount-proc", "--kill-child"])
+        .args(["--fork", "--mount-proc"])
         .arg(env::current_exe()?)
         .args(["cluster", "boot"])
         .args(options.flags())
         .stdin(Stdio::piped())
         .spawn()?;
     fs::write(state::path(state::PID), node.id().to_string())?;
-    let lifeline = node.stdin.take();
+    let lifeline = Arc::new(Mutex::new(node.stdin.take()));
+    let cut = move || drop(lifeline.lock().map(|mut pipe| pipe.take()));
+    let cut_unless_kept = cut.clone();
     thread::spawn(move || {
         let mut message = Vec::new();
-        if io::stdin().read_to_end(&mut message).is_ok() && message == KEEP {
-            mem::forget(lifeline);
+        if io::stdin().read_to_end(&mut message).is_err() || message != KEEP {
+            cut_unless_kept();
         }
     });
+    // `cluster down` kills `unshare`, which leaves process 1 to end the node in order.
     node.wait()?;
+    cut();
     Ok(())
 }

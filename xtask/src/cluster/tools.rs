@@ -10,7 +10,6 @@ use anyhow::Result;
 
 use super::options::{self, Options};
 use crate::packages::{self, Prefix};
-use crate::shell::require;
 
 pub struct Tools {
     debian: Prefix,
@@ -21,27 +20,14 @@ pub struct Tools {
 impl Tools {
     /// Fetches whatever the cache lacks.
     pub fn fetch(options: &Options) -> Result<Self> {
-        for program in ["unshare", "nsenter"] {
-            require(program, "install Debian's util-linux")?;
-        }
-        require("openssl", "install Debian's openssl")?;
-
         let release = options.kubernetes.unwrap_or_default().release();
         let parts = ["server", "node", "client"].map(|p| format!("kubernetes-{p}={release}"));
         let helm = options::name(options.helm.unwrap_or_default());
-        let debian = packages::debian(
-            "node",
-            &[
-                "conntrack",
-                "containerd",
-                "containernetworking-plugins",
-                "etcd-server",
-                "iproute2",
-                "iptables",
-                "nftables",
-            ],
-        )?;
-        let others = vec![
+        let Self {
+            debian,
+            others: iptables,
+        } = Self::system()?;
+        let mut others = vec![
             packages::conda(
                 &format!("kubernetes-{release}"),
                 &parts.each_ref().map(String::as_str),
@@ -57,8 +43,26 @@ impl Tools {
             // Debian's has promtool, but its server lacks Kubernetes service discovery.
             packages::conda("prometheus", &["prometheus"])?,
             packages::debian_alone("prometheus", &["prometheus"])?,
-            iptables_names(&debian)?,
         ];
+        others.extend(iptables);
+        Ok(Self { debian, others })
+    }
+
+    /// Debian's part of them, which is quick to fetch and enough to try the kernel.
+    pub fn system() -> Result<Self> {
+        let debian = packages::debian(
+            "node",
+            &[
+                "conntrack",
+                "containerd",
+                "containernetworking-plugins",
+                "etcd-server",
+                "iproute2",
+                "iptables",
+                "nftables",
+            ],
+        )?;
+        let others = vec![iptables_names(&debian)?];
         Ok(Self { debian, others })
     }
 

@@ -28,7 +28,7 @@ pub fn conda(name: &str, specs: &[&str]) -> Result<Prefix> {
             .arg("--prefix")
             .arg(root)
             .args(specs)
-            // These keep the user's own installation as it is.
+            // These keep our downloads out of the user's own installation.
             .env("CONDA_PKGS_DIRS", own.join("pkgs"))
             .env("CONDA_REGISTER_ENVS", "false")
             .env("MAMBA_ROOT_PREFIX", own)

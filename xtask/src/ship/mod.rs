@@ -10,9 +10,9 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::cluster::{Node, Options, Tools};
-use crate::image;
-use crate::shell::{CommandExt, cargo, require_root, target_dir, workspace};
+use crate::shell::{CommandExt, cargo, target_dir, workspace};
 use crate::stages::Stages;
+use crate::{image, prerequisites};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -25,7 +25,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    require_root("`cargo xtask ship`")?;
+    prerequisites::to_run(&args.node)?;
     if !args.stages.no_build {
         build()?;
     }

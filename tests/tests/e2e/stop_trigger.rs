@@ -1,0 +1,108 @@
+//! The `stop` trigger, in evictions and liveness kills. `production/node_shutdown.rs` has the rest.
+
+use std::time::Duration;
+
+use exitwatch_tests::harness::*;
+
+const LAG: Duration = Duration::from_secs(1);
+
+fn values() -> Value {
+    json!({"triggers": {"stop": true}})
+}
+
+/// Serves on after SIGTERM, until it is told to exit.
+fn serves_on(name: &str) -> Manifest {
+    let liveness = json!({"httpGet": {"port": 8080, "path": "/ready"}, "periodSeconds": 1, "timeoutSeconds": 10, "failureThreshold": 1});
+    let app = app()
+        .on_stop("stay")
+        .set(json!({"livenessProbe": liveness}));
+    pod(name).with(app).service(8080).grace(120)
+}
+
+fn two_replicas(node: &Namespace) -> Vec<Pod> {
+    let web = serves_on("web");
+    node.start_all([web.clone(), web.named("spare").critical()])
+}
+
+fn fail_liveness(pod: &Pod) {
+    pod.tell(8080, "unready");
+    pod.wait_report("app", "signal");
+}
+
+/// Lets the app serve on for some seconds, and returns what the client made of it all.
+fn end_after_a_while(pod: &Pod, client: Client) -> Attempts {
+    pod.tell(8080, "sleep:5000,exit:0");
+    pod.wait_report("app", "exit");
+    client.stop_after(2 * LAG)
+}
+
+#[test]
+fn a_liveness_kill_loses_nothing_and_the_restarted_pod_comes_back() {
+    let node = Lease::with(values());
+    let web = two_replicas(&node).remove(0);
+    let client = node.lagging_balancer("web", 8080, LAG, 50);
+    client.wait_for(10, Outcome::Answered(200));
+    fail_liveness(&web);
+    web.wait_withdrawn("Stop");
+    web.wait_not_serving();
+    let attempts = end_after_a_while(&web, client);
+    assert_eq!(attempts.lost(), 0, "{attempts:?}");
+    web.wait_state("to be released", |state| {
+        state.ready() && state.withdrawal().is_none()
+    });
+    web.wait_serving();
+    let note = web.wait_event("EndpointWithdrawn").note;
+    assert_says(
+        &note,
+        &["(trigger: stop): container app was sent its stop signal"],
+    );
+}
+
+#[test]
+fn the_last_ready_replica_stays_and_one_that_becomes_the_last_comes_back() {
+    let node = Lease::with(values());
+    let pods = two_replicas(&node);
+    fail_liveness(&pods[0]);
+    pods[0].wait_withdrawn("Stop");
+    fail_liveness(&pods[1]);
+    pods[0].wait_state("to be released", |state| state.withdrawal().is_none());
+    pods[0].wait_serving();
+    assert_eq!(pods[0].reports("app", "exit"), []);
+    pods[1].assert_never_withdrawn();
+
+    node.start(serves_on("web").named("replacement"));
+    for pod in pods {
+        pod.wait_state("to be withdrawn", |state| state.withdrawal().is_some());
+    }
+}
+
+/// Evicts one of two replicas under traffic. Returns it, the client's account and the report.
+fn evict(node: &Namespace) -> (Pod, Attempts, String) {
+    let web = two_replicas(node).remove(0);
+    let client = node.lagging_balancer("web", 8080, LAG, 50);
+    web.evict_by_pressure();
+    web.wait_report("app", "signal");
+    let attempts = end_after_a_while(&web, client);
+    web.wait_event("ShutdownSummary");
+    (web, attempts, node.exitwatch(&["report"]).out)
+}
+
+#[test]
+fn an_eviction_loses_requests_until_the_reports_advice_is_taken() {
+    let node = Lease::exclusive(json!({}));
+    let (web, attempts, report) = evict(&node);
+    web.assert_never_withdrawn_early();
+    assert!(attempts.lost() > 0, "{attempts:?}");
+    assert_says(
+        &report,
+        &["in stops that were not deletions", "triggers.stop"],
+    );
+    drop(node);
+
+    let node = Lease::exclusive(values());
+    let (web, attempts, report) = evict(&node);
+    web.wait_withdrawn("Stop");
+    web.assert_held();
+    assert_eq!(attempts.lost(), 0, "{attempts:?}");
+    assert!(!report.contains("triggers.stop"), "{report}");
+}

@@ -1,0 +1,117 @@
+//! The guest's disk, made from Debian's packages with none of their installation scripts.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::os::unix::process::CommandExt as _;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use super::services;
+use crate::cluster::options::Runtime;
+use crate::cluster::sandbox::{self, HOME};
+use crate::packages::{self, Prefix};
+use crate::shell::{CommandExt, require};
+use crate::{emulator, image};
+
+/// Names the root in the cache. Raise it with any change to what that holds.
+const EDITION: u32 = 1;
+
+const PACKAGES: [&str; 20] = [
+    "apparmor",
+    "base-files",
+    "conntrack",
+    "containerd",
+    "containernetworking-plugins",
+    "coreutils",
+    "crun",
+    "dash",
+    "dbus",
+    "grep",
+    "iproute2",
+    "iptables",
+    "kmod",
+    "libc-bin",
+    "linux-image-cloud-amd64",
+    "mount",
+    "procps",
+    "runc",
+    "systemd",
+    "util-linux",
+];
+
+pub struct Disk {
+    pub image: PathBuf,
+    pub kernel: PathBuf,
+}
+
+/// The files that every guest has, and the program that puts them on a disk.
+pub fn fetch() -> Result<(Prefix, Command)> {
+    emulator::command("x86_64")?;
+    let root = packages::cached(&format!("guest-root-{EDITION}"), |root| {
+        packages::unpack_debian_root(&PACKAGES, root)?;
+        // The kubelet looks for the system bus there, and without it sees no shutdown.
+        fs::remove_dir_all(root.join("var/run"))?;
+        symlink("/run", root.join("var/run"))?;
+        for suffix in ["", "-save", "-restore"] {
+            for family in ["iptables", "ip6tables"] {
+                let link = root.join(format!("usr/sbin/{family}{suffix}"));
+                symlink("xtables-nft-multi", link)?;
+            }
+        }
+        let mut depmod = packages::debian("kmod", &["kmod"])?.command("kmod")?;
+        depmod.arg0("depmod");
+        depmod.arg("--basedir").arg(root).arg(release(root)?).run()
+    })?;
+    let tools = packages::debian("e2fsprogs", &["e2fsprogs"])?;
+    Ok((root, tools.command("mke2fs")?))
+}
+
+fn release(root: &Path) -> Result<String> {
+    let kernel = fs::read_dir(root.join("lib/modules"))?.next();
+    let kernel = kernel.context("the guest has no kernel")??;
+    Ok(kernel.file_name().to_string_lossy().into_owned())
+}
+
+/// Runs in the first node's namespaces, whose memory holds the disk.
+pub fn make(runtime: Runtime) -> Result<Disk> {
+    let (base, mut mke2fs) = fetch()?;
+    let home = Path::new(HOME).join("guest");
+    let [root, upper, work] = ["root", "upper", "work"].map(|name| home.join(name));
+    for folder in [&upper, &work] {
+        fs::create_dir_all(folder)?;
+    }
+    let [lower, upper, work] = [&base.root, &upper, &work].map(|path| path.display());
+    let layers = format!("lowerdir={lower},upperdir={upper},workdir={work}");
+    sandbox::mount_new("overlay", &root, &layers)?;
+
+    let own = root.join(services::FILES.trim_start_matches('/'));
+    fs::create_dir_all(&own)?;
+    for program in ["kubelet", "kube-proxy"] {
+        let found = require(program, "the first node's programs should have it")?;
+        fs::copy(found, own.join(program))?;
+    }
+    copy_images(&root)?;
+    services::configure(&root, runtime)?;
+
+    let image = home.join("disk");
+    let mke2fs = mke2fs.args(["-q", "-t", "ext4", "-d"]).arg(&root);
+    mke2fs.arg(&image).arg("4G").read()?;
+    let kernel = root.join(format!("boot/vmlinuz-{}", release(&root)?));
+    Ok(Disk { image, kernel })
+}
+
+/// Unpacking an image takes minutes under emulation, so the first node's containerd does it. That
+/// is the same release, and has no container yet.
+fn copy_images(root: &Path) -> Result<()> {
+    let [plain, sigquit, shell, _] = image::workload_tarballs();
+    for image in [image::for_tests("exitwatch"), plain, sigquit, shell] {
+        let import = Command::new("ctr").args(image::IMPORT).arg(image).read();
+        import.context("the second node needs the images of `cargo xtask test --build-only`")?;
+    }
+    let mut copy = Command::new("cp");
+    copy.args(["--archive", "/var/lib/containerd"])
+        .arg(root.join("var/lib"))
+        .run()
+}
