@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use super::cluster::NODE_FILES;
-use super::{Namespace, daemon};
+use super::{Namespace, daemon, wait_for};
 
 #[derive(Debug)]
 pub struct Output {
@@ -38,6 +38,14 @@ impl Namespace {
     #[track_caller]
     pub fn exitwatch(&self, args: &[&str]) -> Output {
         Output::of(exitwatch(args).args(["-n", &self.name]))
+    }
+
+    /// What `explain` says once it has this phrase. A busy kubelet sends its Events late.
+    #[track_caller]
+    pub fn explain_with(&self, target: &str, phrase: &str) -> String {
+        wait_for(&format!("`explain` to say {phrase:?}"), || {
+            Some(self.exitwatch(&["explain", target]).out).filter(|text| text.contains(phrase))
+        })
     }
 
     /// kubectl patch, with a patch as `exitwatch suggest` prints it.

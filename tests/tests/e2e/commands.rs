@@ -147,9 +147,7 @@ fn explain_tells_one_story_with_the_kubelets_events_in_it() {
     let web = [node.start(crate::lost_connections::web("web", wrapped))];
     delete_under(&web, |pod| accepted(pod, "/60", 1));
     web[0].wait_event("ShutdownSummary");
-    let shown = wait_for("the kubelet's Event", || {
-        Some(explain(&node, &["web"]).out).filter(|text| text.contains("FailedPreStopHook"))
-    });
+    let shown = node.explain_with("web", "FailedPreStopHook");
     let story = [
         "Root cause: KilledWithWrapper (app). It led to ConnectionsCut.",
         "deleted\n",

@@ -24,7 +24,7 @@ fn a_hard_evictions_deadline_is_measured_and_not_blamed_on_the_pod() {
         "{event:?}"
     );
     web.wait_event("ShutdownSummary");
-    let drawn = node.exitwatch(&["explain", "web"]).out;
+    let drawn = node.explain_with("web", "kubelet Evicted");
     let places = ["kubelet Evicted", "stopped by the kubelet"].map(|text| drawn.find(text));
     assert!(places[0].is_some() && places.is_sorted(), "{drawn}");
     println!("{drawn}");
@@ -57,7 +57,7 @@ fn a_liveness_kill_is_put_down_to_the_probes_own_grace_period() {
         "app",
         &["livenessProbe's 5 s"],
     );
-    let shown = node.exitwatch(&["explain", "web"]).out;
+    let shown = node.explain_with("web", "Liveness probe failed");
     assert_says(&shown, &["kubelet Unhealthy", "Liveness probe failed"]);
 }
 

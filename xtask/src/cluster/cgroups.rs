@@ -1,5 +1,6 @@
 //! The cgroup under which the node keeps its pods: the one thing that no namespace takes away.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -13,9 +14,9 @@ use super::state;
 use crate::shell::target_dir;
 
 const MOUNT: &str = "/sys/fs/cgroup";
-/// On cgroup v2, the kubelet needs the first four, and the others wherever the kernel has them.
-const CONTROLLERS: [&str; 6] = ["cpu", "cpuset", "memory", "pids", "hugetlb", "io"];
-/// Lists those that were enabled at the root for the node's sake.
+/// What the kubelet cannot do without on cgroup v2.
+const CONTROLLERS: [&str; 4] = ["cpu", "cpuset", "memory", "pids"];
+/// Lists the controllers that were enabled at the root for the node's sake.
 const ENABLED_BY_US: &str = "controllers";
 
 /// Differs between checkouts, so that their nodes do not meet.
@@ -30,9 +31,7 @@ pub fn check() -> Result<()> {
             .with_context(|| format!("the node needs a writable {}", hierarchy.display()))?;
     }
     if let Ok(offered) = controllers(Path::new(MOUNT), "cgroup.controllers") {
-        let lacking = CONTROLLERS[..4]
-            .iter()
-            .filter(|name| !offered.contains(name));
+        let lacking = CONTROLLERS.iter().filter(|name| !offered.contains(**name));
         let lacking = Vec::from_iter(lacking);
         ensure!(
             lacking.is_empty(),
@@ -60,14 +59,12 @@ pub fn create() -> Result<()> {
     }
 }
 
-fn hand_down(offered: &[&str]) -> Result<()> {
+/// runc would enable them all in any case, and leave them so.
+fn hand_down(offered: &BTreeSet<String>) -> Result<()> {
     let root = Path::new(MOUNT);
     let enabled = controllers(root, "cgroup.subtree_control")?;
-    let new = offered.iter().filter(|name| !enabled.contains(name));
-    fs::write(
-        state::path(ENABLED_BY_US),
-        Vec::from_iter(new.copied()).join(" "),
-    )?;
+    let new = Vec::from_iter(offered.difference(&enabled).cloned());
+    fs::write(state::path(ENABLED_BY_US), new.join(" "))?;
     let all = String::from_iter(offered.iter().map(|name| format!("+{name} ")));
     // systemd disables at the root what no unit uses, but cannot once a child has it enabled too.
     for cgroup in [root, &root.join(name())] {
@@ -88,11 +85,9 @@ fn take_back() {
     let _ = fs::remove_file(state::path(ENABLED_BY_US));
 }
 
-/// Those of ours that a file of cgroup v2 lists.
-fn controllers(cgroup: &Path, file: &str) -> io::Result<Vec<&'static str>> {
+fn controllers(cgroup: &Path, file: &str) -> io::Result<BTreeSet<String>> {
     let listed = fs::read_to_string(cgroup.join(file))?;
-    let is_listed = |name: &&str| listed.split_whitespace().any(|word| word == *name);
-    Ok(CONTROLLERS.into_iter().filter(is_listed).collect())
+    Ok(listed.split_whitespace().map(str::to_owned).collect())
 }
 
 /// Waits for the last processes to leave, if need be.
