@@ -100,9 +100,10 @@ impl<'a> Btf<'a> {
             let mut bits = 0_u32;
             for member in members.split('.') {
                 let (offset, inner) = self.member(outer, member, 0, &mut steps)?;
+                offset.is_multiple_of(8).then_some(())?;
                 (bits, outer) = (bits.checked_add(offset)?, inner);
             }
-            bits.is_multiple_of(8).then_some(bits / 8)
+            Some(bits / 8)
         })
     }
 
@@ -236,6 +237,17 @@ mod tests {
         for path in ["a.e", "a.f", "a.b.b", "z.b", "h.b", "a"] {
             assert_eq!(btf.offset(path), None, "{path}");
         }
+    }
+
+    #[test]
+    fn nothing_has_an_offset_in_a_member_that_begins_within_a_byte() {
+        let mut bytes = sample();
+        // The offsets of the union and of `f`, whose sum is whole bytes again.
+        for (at, was, bits) in [(72, 64_u32, 68_u32), (156, 32, 36)] {
+            assert_eq!(bytes[at..at + 4], was.to_ne_bytes());
+            bytes[at..at + 4].copy_from_slice(&bits.to_ne_bytes());
+        }
+        assert_eq!(Btf::parse(&bytes).unwrap().offset("a.d.f"), None);
     }
 
     #[test]
