@@ -203,7 +203,7 @@ fn a_cause_leads_and_its_consequences_give_no_other_advice() {
 #[test]
 fn wrong_stop_signal() {
     let quit = |name, handles| stopping(QUIT, &[serving(process(1, name, handles))]);
-    let under_tini = stopping(QUIT, &[process(1, "tini", &[]), node()]);
+    let under_tini = || stopping(QUIT, &[process(1, "tini", &[]), node()]);
     let rows = [
         (quit("app", &[TERM]), "kernel dropped the SIGQUIT", "exec"),
         (
@@ -211,7 +211,12 @@ fn wrong_stop_signal() {
             "app exited with code 2 (error)",
             "log",
         ),
-        (under_tini.exiting(131, &[]), r#""node" handles"#, "tini"),
+        (under_tini().exiting(131, &[]), r#""node" handles"#, "tini"),
+        (
+            under_tini().closing_its_port().exiting(131, &[]),
+            "code 131",
+            "tini",
+        ),
     ];
     for (world, ..) in &rows {
         assert_eq!(world.findings(), [Reason::WrongStopSignal]);

@@ -133,7 +133,9 @@ pub fn wrong(
         let end = end?;
         let after = end.time.at.since(sent.at);
         let mut closed = instance.listeners.closed_on_any_address();
-        let had_reacted = closed.any(|(_, at)| at >= sent.at && at + CLOSES_WITH_IT < end.time.at);
+        // With no handler it died at once, however long its init then took to follow.
+        let had_reacted = program.handles.has(number)
+            && closed.any(|(_, at)| at >= sent.at && at + CLOSES_WITH_IT < end.time.at);
         (!had_reacted && !has_own_stop_signal(program)).then_some(())?;
         let crashed = match end.cause {
             Cause::Sigterm => !program.handles.has(number),
