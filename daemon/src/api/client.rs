@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures::{FutureExt, future::ready};
 use http::{
     HeaderMap, HeaderValue, Method, Request, Response,
-    header::{ACCEPT, CONTENT_TYPE, USER_AGENT},
+    header::{ACCEPT, ACCEPT_ENCODING, CONTENT_TYPE, USER_AGENT},
 };
 use http_body_util::{BodyExt, Full, Limited};
 use kube::{
@@ -30,6 +30,7 @@ use crate::error_chain::with_causes;
 
 /// Above the largest object that etcd stores, as JSON.
 pub(super) const OBJECT_LIMIT: usize = 8 << 20;
+pub(super) const JSON: &str = "application/json";
 
 /// Reads `kubeconfig` if it is given; else `KUBECONFIG`, `~/.kube/config` or the pod's own token.
 pub async fn configuration(kubeconfig: Option<&Path>) -> Result<Config, Error> {
@@ -100,27 +101,28 @@ impl Client {
 
     pub(super) async fn get(&self, path: &str) -> Result<ReplyBody, Error> {
         self.renew_credentials().await?;
-        self.send(
-            Method::GET,
-            path,
-            "application/json",
-            RequestBody::default(),
-        )
-        .await
+        self.send(Method::GET, path, JSON, RequestBody::default())
+            .await
+    }
+
+    /// The reply's headers say which of the accepted forms it has, and whether it is compressed.
+    pub(super) async fn get_compressed(
+        &self,
+        path: &str,
+        accept: &str,
+    ) -> Result<Response<ReplyBody>, Error> {
+        self.renew_credentials().await?;
+        let mut request = self.request(Method::GET, path, JSON, RequestBody::default())?;
+        let headers = request.headers_mut();
+        headers.insert(ACCEPT, accept.parse().map_err(Error::network)?);
+        headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
+        self.exchange(request).await
     }
 
     pub(super) async fn post(&self, path: &str, json: Bytes) -> Result<Bytes, Error> {
         self.renew_credentials().await?;
-        whole(
-            self.send(
-                Method::POST,
-                path,
-                "application/json",
-                Full::new(json).boxed(),
-            )
-            .await?,
-        )
-        .await
+        let body = Full::new(json).boxed();
+        whole(self.send(Method::POST, path, JSON, body).await?).await
     }
 
     pub(super) async fn send(
@@ -130,6 +132,17 @@ impl Client {
         content_type: &'static str,
         body: RequestBody,
     ) -> Result<ReplyBody, Error> {
+        let request = self.request(method, path, content_type, body)?;
+        Ok(self.exchange(request).await?.into_body())
+    }
+
+    fn request(
+        &self,
+        method: Method,
+        path: &str,
+        content_type: &'static str,
+        body: RequestBody,
+    ) -> Result<Request<RequestBody>, Error> {
         let uri = format!("{}{path}", self.0.server);
         let mut request = Request::builder()
             .method(method)
@@ -144,24 +157,21 @@ impl Client {
             .unwrap_or_else(PoisonError::into_inner)
             .clone();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
-        headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
+        headers.insert(ACCEPT, HeaderValue::from_static(JSON));
         headers.insert(
             USER_AGENT,
             HeaderValue::from_static(concat!("exitwatch/", env!("CARGO_PKG_VERSION"))),
         );
+        Ok(request)
+    }
 
-        let (head, body) = self
-            .0
-            .transport
-            .clone()
-            .oneshot(request)
-            .boxed()
-            .await
-            .map_err(Error::network)?
-            .into_parts();
-        if head.status.is_success() {
-            return Ok(body);
+    async fn exchange(&self, request: Request<RequestBody>) -> Result<Response<ReplyBody>, Error> {
+        let reply = self.0.transport.clone().oneshot(request).boxed();
+        let reply = reply.await.map_err(Error::network)?;
+        if reply.status().is_success() {
+            return Ok(reply);
         }
+        let (head, body) = reply.into_parts();
         Err(Error::refused(
             head.status,
             &head.headers,

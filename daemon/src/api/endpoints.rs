@@ -105,6 +105,9 @@ impl Questions<'_> {
             return Some(true);
         }
         for node in nodes.into_iter().take(NODES_TRIED) {
+            if known.contains_key(&node) {
+                continue;
+            }
             let selector = ("fieldSelector", format!("metadata.name={node}"));
             let listed: Vec<Object<Unread, NodeStatus>> =
                 (self.list("/api/v1/nodes", selector, ApiCall::ListNodes, "nodes")).await?;

@@ -6,6 +6,7 @@ use http::{HeaderMap, StatusCode, header::RETRY_AFTER};
 use serde::Deserialize;
 use tower::BoxError;
 
+use super::protobuf;
 use crate::{error_chain::with_causes, model::ApiErrorKind};
 
 /// A server that asks for a longer wait is asked again after this one.
@@ -54,11 +55,30 @@ pub struct Cause {
     pub reason: String,
 }
 
+impl Status {
+    fn from_protobuf(protobuf::Status { message, details }: protobuf::Status) -> Self {
+        let cause = |protobuf::Cause { reason }| Cause { reason };
+        let details = Details {
+            name: details.name,
+            causes: details.causes.into_iter().map(cause).collect(),
+        };
+        Self {
+            code: 0,
+            message,
+            details,
+        }
+    }
+}
+
 impl Error {
     pub(super) fn refused(code: StatusCode, headers: &HeaderMap, body: &[u8]) -> Self {
+        let said = match protobuf::Status::read(body) {
+            Some(status) => Status::from_protobuf(status),
+            None => serde_json::from_slice(body).unwrap_or_default(),
+        };
         let status = Status {
             code: code.as_u16(),
-            ..serde_json::from_slice(body).unwrap_or_default()
+            ..said
         };
         let seconds = headers
             .get(RETRY_AFTER)

@@ -12,6 +12,7 @@ pub mod objects;
 mod patch;
 mod patch_body;
 mod permissions;
+mod protobuf;
 #[cfg(test)]
 mod tests;
 mod transport;

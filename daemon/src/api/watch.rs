@@ -18,6 +18,7 @@ use super::{
     error::{Error, Status},
     list::{self, Lister, Versioned},
     object::Object,
+    transport::ReplyBody,
     watched::{WatchState, Watched},
 };
 use crate::{
@@ -26,10 +27,12 @@ use crate::{
     model::Sample,
 };
 
-/// The server ends each watch within this time, so one that lasts longer has gone silent. It
-/// varies, so that the nodes of a cluster do not keep in step after an outage.
-const WATCH_SECONDS: RangeInclusive<u32> = 45..=52;
-const SILENT_AFTER: Duration = Duration::from_secs(55);
+/// How long a watch is asked to last while the server sends its bookmark every minute. It varies,
+/// so that the nodes of a cluster do not keep in step after an outage.
+const LONG_WATCH_SECONDS: RangeInclusive<u32> = 480..=720;
+/// With no bookmarks, the server's ending of a watch is the only sign that it worked.
+const SHORT_WATCH_SECONDS: RangeInclusive<u32> = 150..=165;
+const SILENT_AFTER: Duration = Duration::from_secs(170);
 const CREDENTIALS_WITHIN: Duration = Duration::from_secs(30);
 /// A watch that lasted this long was a success, however it ended.
 const STEADY_AFTER: Duration = Duration::from_secs(5);
@@ -57,6 +60,8 @@ struct Watch<W> {
     state: watch::Sender<WatchState>,
     version: String,
     listed: bool,
+    /// Whether the latest watch has had a bookmark.
+    had_bookmark: bool,
 }
 
 /// Sends the core a list of the collection, and then every change to it.
@@ -92,6 +97,7 @@ pub async fn watch_with<W: Watched>(
         state,
         version: ANY_VERSION.into(),
         listed: false,
+        had_bookmark: false,
     };
     let pauses = ExponentialBuilder::new()
         .with_min_delay(Duration::from_millis(250))
@@ -102,7 +108,7 @@ pub async fn watch_with<W: Watched>(
     loop {
         let began = Instant::now();
         let (verb, result) = if watch.listed {
-            ("watch", within(SILENT_AFTER, watch.follow()).await)
+            ("watch", watch.follow().await)
         } else {
             ("list", watch.list().await)
         };
@@ -136,31 +142,49 @@ impl<W: Watched> Watch<W> {
     async fn list(&mut self) -> Result<(), Error> {
         let path = self.path(&[("resourceVersionMatch", "NotOlderThan")]);
         // The list may call for a patch before the watch has made its first request.
-        within(CREDENTIALS_WITHIN, self.client.renew_credentials()).await?;
+        self.renew_credentials().await?;
         let list = self.lister.list(self.watched.clone(), path).await?;
-        tracing::info!(resource = W::RESOURCE, kept = list.kept, "listed");
+        tracing::info!(resource = W::RESOURCE, kept = list.kept.count, "listed");
         let selector = self.watched.field_selector();
-        if list.kept == 0 && !selector.is_empty() {
+        if list.kept.count == 0 && !selector.is_empty() {
             tracing::warn!("no {} match {selector}: is --node-name right?", W::RESOURCE);
         }
         (self.version, self.listed) = (list.version, true);
-        self.deliver(list.input).await;
+        self.deliver(list.kept.input).await;
         Ok(())
     }
 
+    async fn renew_credentials(&self) -> Result<(), Error> {
+        within(CREDENTIALS_WITHIN, self.client.renew_credentials()).await
+    }
+
     async fn follow(&mut self) -> Result<(), Error> {
-        let seconds = fastrand::u32(WATCH_SECONDS).to_string();
+        let is_long = std::mem::take(&mut self.had_bookmark);
+        let seconds = match is_long {
+            true => LONG_WATCH_SECONDS,
+            false => SHORT_WATCH_SECONDS,
+        };
+        let seconds = fastrand::u32(seconds).to_string();
         let path = self.path(&[
             ("watch", "true"),
             ("allowWatchBookmarks", "true"),
             ("timeoutSeconds", &seconds),
         ]);
-        let mut body = self.client.get(&path).await?;
+        let body = within(list::BEGINS_WITHIN, self.client.get(&path)).await?;
         if self.state.send_replace(Ok(())).is_err() {
             tracing::info!(resource = W::RESOURCE, "watching");
         }
+        match self.read(body).await {
+            // Bookmarks begin only once the server's version has passed the watch's, and on a quiet
+            // cluster that can take longer. The next watch is short, and so will show a real fault.
+            Err(Error::Timeout) if is_long && !self.had_bookmark => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    async fn read(&mut self, mut body: ReplyBody) -> Result<(), Error> {
         let mut partial = Vec::new();
-        while let Some(chunk) = list::next_chunk(&mut body).await? {
+        while let Some(chunk) = within(SILENT_AFTER, list::next_chunk(&mut body)).await? {
             for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
                 partial.extend_from_slice(piece);
                 if piece.ends_with(b"\n") || partial.len() > OBJECT_LIMIT {
@@ -180,8 +204,10 @@ impl<W: Watched> Watch<W> {
             Change::Modified(object) => (object, true),
             Change::Deleted(object) => (object, false),
             Change::Bookmark { metadata } => {
-                self.version = metadata.resource_version;
-                return Ok(());
+                (self.version, self.had_bookmark) = (metadata.resource_version, true);
+                self.metrics.record(Sample::WatchAlive(W::CALL));
+                // Patches use these, and a long watch can outlast a token.
+                return self.renew_credentials().await;
             }
             Change::Error(status) => {
                 return Err(Error::Refused {

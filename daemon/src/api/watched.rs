@@ -1,5 +1,7 @@
 //! What a watch needs to know about its collection.
 
+use std::io;
+
 use serde::de::DeserializeOwned;
 
 use super::object::Object;
@@ -16,6 +18,8 @@ pub trait Watched: Send + Sync + 'static {
     type Value: Send + 'static;
     const RESOURCE: &'static str;
     const CALL: ApiCall;
+    /// With this the collection is listed as protobuf, which costs the API server less than JSON.
+    const FROM_PROTOBUF: Option<FromProtobuf<Self::Spec, Self::Status>> = None;
 
     fn field_selector(&self) -> String {
         String::new()
@@ -24,9 +28,15 @@ pub trait Watched: Send + Sync + 'static {
     /// An object with no value is of no concern.
     fn read(&self, object: Object<Self::Spec, Self::Status>) -> (Self::Key, Option<Self::Value>);
 
-    /// For a whole list, this runs on a thread of low priority.
     fn input(update: Update<Self::Key, Self::Value>) -> Input;
+
+    /// Takes a whole list as it arrives, on a thread of low priority.
+    fn listed(items: impl Iterator<Item = (Self::Key, Self::Value)>) -> Input {
+        Self::input(Update::Listed(items.collect()))
+    }
 }
+
+pub type FromProtobuf<Spec, Status> = fn(&[u8]) -> io::Result<Object<Spec, Status>>;
 
 /// `Err`, with the reason, while a collection is not being followed.
 pub type WatchState = Result<(), String>;

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use super::Service;
+use super::{PortRef, Protocol, Service, ServicePort};
 
 /// Enough to tell a label that one Service selects from one that a whole release shares.
 const SHARERS_COUNTED: usize = 4;
@@ -17,9 +17,38 @@ pub struct ServiceIndex(HashMap<Arc<str>, Namespace>);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 struct Namespace {
-    by_name: HashMap<Arc<str>, Service>,
+    by_name: HashMap<Arc<str>, Packed>,
     /// Each Service once, under the hash of the rarest label in its selector.
     by_label: BTreeSet<(u64, Arc<str>)>,
+}
+
+/// A Service as one piece of JSON, which takes a third of the memory of its many small strings.
+/// Every node keeps every Service, and reads only those of its own pods.
+#[derive(Clone, Debug, PartialEq)]
+struct Packed(Box<str>);
+
+impl Packed {
+    fn new(service: &Service) -> Self {
+        let ports = service.ports.iter();
+        let ports = Vec::from_iter(ports.map(|port| (&port.name, port.protocol, &port.target)));
+        let fields = serde_json::json!([service.selector, ports, service.is_node_local]);
+        Self(fields.to_string().as_str().into())
+    }
+
+    fn unpack(&self) -> Option<Service> {
+        type Ports = Vec<(Box<str>, Protocol, PortRef)>;
+        let (selector, ports, is_node_local): (_, Ports, _) = serde_json::from_str(&self.0).ok()?;
+        let port = |(name, protocol, target)| ServicePort {
+            name,
+            protocol,
+            target,
+        };
+        Some(Service {
+            selector,
+            ports: ports.into_iter().map(port).collect(),
+            is_node_local,
+        })
+    }
 }
 
 /// Where a Service with an empty selector is filed.
@@ -42,7 +71,8 @@ impl Namespace {
     }
 
     fn remove(&mut self, name: &str) -> Option<Service> {
-        let (name, service) = self.by_name.remove_entry(name)?;
+        let (name, packed) = self.by_name.remove_entry(name)?;
+        let service = packed.unpack()?;
         for label in hashes(&service).chain([EVERY_POD]) {
             self.by_label.remove(&(label, name.clone()));
         }
@@ -53,7 +83,7 @@ impl Namespace {
         let sharers = |label: &u64| self.filed_under(*label).take(SHARERS_COUNTED).count();
         let rarest = hashes(&service).min_by_key(sharers).unwrap_or(EVERY_POD);
         self.by_label.insert((rarest, name.clone()));
-        self.by_name.insert(name, service);
+        self.by_name.insert(name, Packed::new(&service));
     }
 }
 
@@ -80,13 +110,13 @@ impl ServiceIndex {
         &'a self,
         namespace: &str,
         labels: &'a BTreeMap<String, String>,
-    ) -> impl Iterator<Item = (&'a Arc<str>, &'a Service)> {
+    ) -> impl Iterator<Item = (&'a Arc<str>, Service)> {
         let in_namespace = self.0.get(namespace).into_iter();
         in_namespace.flat_map(move |services| {
             let own = labels.iter().map(|(key, value)| hash(key, value));
             own.chain([EVERY_POD])
                 .flat_map(|label| services.filed_under(label))
-                .filter_map(|name| services.by_name.get_key_value(name))
+                .filter_map(|name| Some((name, services.by_name.get(name)?.unpack()?)))
                 .filter(|(_, service)| service.selects(labels))
         })
     }
@@ -117,13 +147,31 @@ mod tests {
         btree_map("[abc]", "[xy]", 0..=3)
     }
 
-    fn service(selector: BTreeMap<String, String>) -> Service {
-        let pairs = selector.into_iter();
-        Service {
-            selector: pairs.map(|(k, v)| (k.into(), v.into())).collect(),
-            ports: Box::default(),
-            is_node_local: false,
-        }
+    fn port() -> impl Strategy<Value = ServicePort> {
+        let protocol = prop_oneof![
+            Just(Protocol::Tcp),
+            Just(Protocol::Udp),
+            Just(Protocol::Other)
+        ];
+        let number = any::<u16>().prop_map(PortRef::Number);
+        let target = prop_oneof![
+            number,
+            "[8\"a]{0,2}".prop_map(|name| PortRef::Name(name.into()))
+        ];
+        (".{0,3}", protocol, target).prop_map(|(name, protocol, target)| ServicePort {
+            name: name.into(),
+            protocol,
+            target,
+        })
+    }
+
+    fn service() -> impl Strategy<Value = Service> {
+        let fields = (labels(), vec(port(), 0..3), any::<bool>());
+        fields.prop_map(|(selector, ports, is_node_local)| Service {
+            selector: Box::from_iter(selector.into_iter().map(|(k, v)| (k.into(), v.into()))),
+            ports: ports.into(),
+            is_node_local,
+        })
     }
 
     proptest! {
@@ -131,19 +179,18 @@ mod tests {
 
         #[test]
         fn it_finds_what_a_look_at_every_service_finds(
-            changes in vec(("[mn]", "[p-u]", option::of(labels())), 0..30),
+            changes in vec(("[mn]", "[p-u]", option::of(service())), 0..30),
             pod in labels(),
         ) {
             let (mut index, mut all) = (ServiceIndex::default(), BTreeMap::new());
-            for (namespace, name, selector) in changes {
-                let new = selector.map(service);
+            for (namespace, name, new) in changes {
                 let before = index.put(&namespace.as_str().into(), &name, new.clone());
                 prop_assert_eq!(before, all.insert((namespace, name), new).flatten());
             }
             let own = all.iter().filter(|((namespace, _), _)| namespace == "m");
             let own = own.filter_map(|(_, service)| service.as_ref().filter(|s| s.selects(&pod)));
-            let mut expected = Vec::from_iter(own.map(|service| &service.selector));
-            let mut found = Vec::from_iter(index.selecting("m", &pod).map(|(_, s)| &s.selector));
+            let mut expected = Vec::from_iter(own.map(|service| service.selector.clone()));
+            let mut found = Vec::from_iter(index.selecting("m", &pod).map(|(_, s)| s.selector));
             expected.sort();
             found.sort();
             prop_assert_eq!(found, expected);

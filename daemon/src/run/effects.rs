@@ -33,36 +33,21 @@ impl Effects {
                     self.metrics.clone(),
                 ));
             }
-            Action::Probe { container, target } => {
-                let askers = self.askers.clone();
-                let answer = async move {
-                    Input::Probed {
-                        container,
-                        verdict: askers.probe(&target).await,
-                    }
-                };
-                self.replies.answers.spawn_on(answer, &self.background);
-            }
-            Action::CheckPort { pod, target } => {
-                let askers = self.askers.clone();
-                let answer = async move {
-                    let (port, verdict) = (target.port, askers.probe(&target).await);
-                    Input::PortChecked { pod, port, verdict }
-                };
-                self.replies.answers.spawn_on(answer, &self.background);
-            }
+            Action::Probe { container, target } => self.ask(|askers| async move {
+                let verdict = askers.probe(&target).await;
+                Input::Probed { container, verdict }
+            }),
+            Action::CheckPort { pod, target } => self.ask(|askers| async move {
+                let (port, verdict) = (target.port, askers.probe(&target).await);
+                Input::PortChecked { pod, port, verdict }
+            }),
             Action::Discard(garbage) => drop(self.background.spawn(async { drop(garbage) })),
-            Action::AskConsul { pod, ips } => {
-                let askers = self.askers.clone();
-                let answer = async move {
-                    let registrations = askers.registrations(&pod, &ips).await;
-                    Input::Registered {
-                        pod: pod.uid,
-                        registrations,
-                    }
-                };
-                self.replies.answers.spawn_on(answer, &self.background);
-            }
+            Action::AskConsul { pod, ips } => self.ask(|askers| async move {
+                Input::Registered {
+                    registrations: askers.registrations(&pod, &ips).await,
+                    pod: pod.uid,
+                }
+            }),
             Action::Traffic {
                 pod,
                 cgroup,
@@ -85,32 +70,30 @@ impl Effects {
                     self.replies.answers.spawn(async { answer });
                 }
             },
-            Action::AskEndpoints { pod, services } => {
-                let askers = self.askers.clone();
-                let answer = async move {
-                    let without_ready = askers.without_other_endpoints(&pod, services).await;
-                    Input::Endpoints {
-                        pod: pod.uid,
-                        without_ready,
-                    }
-                };
-                self.replies.answers.spawn_on(answer, &self.background);
-            }
-            Action::AskPeers { pod, services } => {
-                let askers = self.askers.clone();
-                let answer = async move {
-                    let peers = askers.peers(&pod, services).await;
-                    Input::Peers {
-                        pod: pod.uid,
-                        peers,
-                    }
-                };
-                self.replies.answers.spawn_on(answer, &self.background);
-            }
+            Action::AskEndpoints { pod, services } => self.ask(|askers| async move {
+                Input::Endpoints {
+                    without_ready: askers.without_other_endpoints(&pod, services).await,
+                    pod: pod.uid,
+                }
+            }),
+            Action::AskPeers { pod, services } => self.ask(|askers| async move {
+                Input::Peers {
+                    peers: askers.peers(&pod, services).await,
+                    pod: pod.uid,
+                }
+            }),
             Action::Publish(notice) => self.publisher.offer(notice),
             Action::Count(sample) => self.metrics.record(sample),
             Action::Rescan => node.rescan(),
             Action::Doubt { pod, why } => tracing::info!(%pod, why, "left alone"),
         }
+    }
+
+    fn ask<Answer>(&mut self, question: impl FnOnce(Arc<Askers>) -> Answer)
+    where
+        Answer: Future<Output = Input> + Send + 'static,
+    {
+        let answer = question(self.askers.clone());
+        self.replies.answers.spawn_on(answer, &self.background);
     }
 }

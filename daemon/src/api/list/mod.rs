@@ -3,31 +3,38 @@
 //! The API server's cache ignores `limit` before 1.34, and paging would send every node to etcd.
 //! So the list comes whole, and only what is kept of each object stays in memory.
 
-use std::{fmt, io, sync::Arc, thread, time::Duration};
+mod json;
+mod protobuf;
+
+use std::{io, sync::Arc, thread, time::Duration};
 
 use bytes::{Buf, Bytes};
-use http_body_util::BodyExt;
-use serde::{
-    Deserialize, Deserializer,
-    de::{DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor},
+use flate2::bufread::GzDecoder;
+use http::{
+    HeaderMap, Response,
+    header::{CONTENT_ENCODING, CONTENT_TYPE},
 };
+use http_body_util::BodyExt;
 use tokio::{
     runtime::Handle,
     sync::{mpsc, oneshot},
     task::JoinSet,
 };
 
+pub use self::json::Versioned;
 use super::{
-    client::{Client, within},
+    client::{Client, JSON, within},
     error::Error,
+    object::Object,
+    protobuf::PROTOBUF,
     transport::ReplyBody,
     watched::Watched,
 };
-use crate::core::{Input, Update};
+use crate::core::Input;
 
 /// A list may be long, but not silent for long.
 const CHUNK_WITHIN: Duration = Duration::from_secs(30);
-const BEGINS_WITHIN: Duration = Duration::from_secs(30);
+pub const BEGINS_WITHIN: Duration = Duration::from_secs(30);
 /// How much the parser's nice value is raised. It leaves the parser a tenth of a contested core.
 pub const NICENESS: i32 = 10;
 
@@ -40,8 +47,30 @@ pub struct Lister {
 
 pub struct Listed {
     pub version: String,
-    pub kept: usize,
+    pub kept: Kept,
+}
+
+/// What the core is to have of a list's objects.
+pub struct Kept {
+    pub count: usize,
     pub input: Input,
+}
+
+impl Kept {
+    /// Takes objects from `next` until it has no more.
+    fn of<W: Watched, E>(
+        watched: &W,
+        mut next: impl FnMut() -> Result<Option<Object<W::Spec, W::Status>>, E>,
+    ) -> Result<Self, E> {
+        let (mut count, mut outcome) = (0, Ok(()));
+        let objects = std::iter::from_fn(|| next().map_err(|error| outcome = Err(error)).ok()?);
+        let items = objects.filter_map(|object| {
+            let (key, value) = watched.read(object);
+            Some((key, value?))
+        });
+        let input = W::listed(items.inspect(|_| count += 1));
+        outcome.map(|()| Self { count, input })
+    }
 }
 
 impl Lister {
@@ -52,8 +81,14 @@ impl Lister {
         path: String,
     ) -> Result<Listed, Error> {
         let client = self.client.clone();
-        let fetch =
-            async move { read(watched, within(BEGINS_WITHIN, client.get(&path)).await?).await };
+        let accept = match W::FROM_PROTOBUF {
+            Some(_) => format!("{PROTOBUF}, {JSON}"),
+            None => JSON.to_owned(),
+        };
+        let fetch = async move {
+            let reply = within(BEGINS_WITHIN, client.get_compressed(&path, &accept)).await?;
+            read(watched, reply).await
+        };
         // Unlike a bare task, it is cancelled with its caller.
         let mut task = JoinSet::new();
         task.spawn_on(fetch, &self.runtime);
@@ -62,13 +97,14 @@ impl Lister {
     }
 }
 
-async fn read<W: Watched>(watched: Arc<W>, mut body: ReplyBody) -> Result<Listed, Error> {
+async fn read<W: Watched>(watched: Arc<W>, reply: Response<ReplyBody>) -> Result<Listed, Error> {
+    let (head, mut body) = reply.into_parts();
     let (chunks, receiver) = mpsc::channel(4);
     let (done, parsed) = oneshot::channel();
     // Not a pooled thread, which would keep the low priority for its next job.
     thread::Builder::new()
         .name("list".into())
-        .spawn(move || drop(done.send(parse(&*watched, receiver))))
+        .spawn(move || drop(done.send(parse(&*watched, &head.headers, receiver))))
         .map_err(serde_json::Error::io)?;
     while let Some(chunk) = within(CHUNK_WITHIN, next_chunk(&mut body)).await? {
         if chunks.send(chunk).await.is_err() {
@@ -79,16 +115,29 @@ async fn read<W: Watched>(watched: Arc<W>, mut body: ReplyBody) -> Result<Listed
     Ok(parsed.await.map_err(Error::network)??)
 }
 
-fn parse<W: Watched>(watched: &W, receiver: mpsc::Receiver<Bytes>) -> serde_json::Result<Listed> {
+fn parse<W: Watched>(
+    watched: &W,
+    headers: &HeaderMap,
+    receiver: mpsc::Receiver<Bytes>,
+) -> serde_json::Result<Listed> {
     // On Linux, this applies to the calling thread alone.
     if let Err(error) = rustix::process::nice(NICENESS) {
         tracing::debug!(%error, "cannot lower the list parser's priority");
     }
-    let reader = io::BufReader::new(Chunks {
+    let says = |name, value: &str| headers.get(name).is_some_and(|given| given == value);
+    let sent = io::BufReader::new(Chunks {
         receiver,
         current: Bytes::new(),
     });
-    serde_json::Deserializer::from_reader(reader).deserialize_map(Envelope(watched))
+    let plain: Box<dyn io::Read> = match says(CONTENT_ENCODING, "gzip") {
+        true => Box::new(GzDecoder::new(sent)),
+        false => Box::new(sent),
+    };
+    let plain = io::BufReader::new(plain);
+    match W::FROM_PROTOBUF.filter(|_| says(CONTENT_TYPE, PROTOBUF)) {
+        Some(decode) => protobuf::read(watched, decode, plain).map_err(serde_json::Error::io),
+        None => json::read(watched, plain),
+    }
 }
 
 pub async fn next_chunk(body: &mut ReplyBody) -> Result<Option<Bytes>, Error> {
@@ -110,67 +159,5 @@ impl io::Read for Chunks {
             self.current = next;
         }
         (&mut self.current).reader().read(buffer)
-    }
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Versioned {
-    pub resource_version: String,
-}
-
-struct Envelope<'a, W>(&'a W);
-
-impl<'de, W: Watched> Visitor<'de> for Envelope<'_, W> {
-    type Value = Listed;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "a list of {}", W::RESOURCE)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Listed, A::Error> {
-        let (mut version, mut items) = (None, None);
-        while let Some(key) = map.next_key::<String>()? {
-            match key.as_str() {
-                "metadata" => version = Some(map.next_value::<Versioned>()?.resource_version),
-                "items" => items = Some(map.next_value_seed(Items(self.0))?),
-                _ => drop(map.next_value::<IgnoredAny>()?),
-            }
-        }
-        // Taking some other reply for an empty list would make every object look deleted.
-        let items: Vec<_> = items.ok_or_else(|| serde::de::Error::missing_field("items"))?;
-        Ok(Listed {
-            version: version.unwrap_or_default(),
-            kept: items.len(),
-            input: W::input(Update::Listed(items)),
-        })
-    }
-}
-
-struct Items<'a, W>(&'a W);
-
-impl<'de, W: Watched> DeserializeSeed<'de> for Items<'_, W> {
-    type Value = Vec<(W::Key, W::Value)>;
-
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
-        deserializer.deserialize_seq(self)
-    }
-}
-
-impl<'de, W: Watched> Visitor<'de> for Items<'_, W> {
-    type Value = Vec<(W::Key, W::Value)>;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(W::RESOURCE)
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut objects: A) -> Result<Self::Value, A::Error> {
-        let mut items = Vec::new();
-        while let Some(object) = objects.next_element()? {
-            if let (key, Some(value)) = self.0.read(object) {
-                items.push((key, value));
-            }
-        }
-        Ok(items)
     }
 }

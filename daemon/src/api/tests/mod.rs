@@ -6,5 +6,6 @@ mod lists;
 mod patches;
 mod permissions;
 mod server;
+mod service_lists;
 mod watches;
 mod watching;

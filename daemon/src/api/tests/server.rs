@@ -73,6 +73,15 @@ impl Call {
             .send(&body.to_string());
     }
 
+    pub fn reply_with(self, head: http::response::Builder, body: &[u8]) {
+        let stream = self.begin(head);
+        for piece in body.chunks(100) {
+            let _ = stream
+                .0
+                .send(Ok(Frame::data(Bytes::copy_from_slice(piece))));
+        }
+    }
+
     pub fn refuse(self, code: u16) {
         self.reply(code, json!({}));
     }

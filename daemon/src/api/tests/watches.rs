@@ -1,13 +1,30 @@
-use std::time::Duration;
+use std::{ops::RangeInclusive, time::Duration};
 
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::{
-    server::{assert_jittered, errors, total},
+    server::{Call, assert_jittered, errors, total},
     watching::{IGNORED, Watching, list, object},
 };
 use crate::api::client::OBJECT_LIMIT;
+
+const SHORT: RangeInclusive<u64> = 150..=165;
+const LONG: RangeInclusive<u64> = 480..=720;
+
+fn seconds(watch: &Call) -> u64 {
+    watch.query("timeoutSeconds").unwrap().parse().unwrap()
+}
+
+/// Past a watch that had a bookmark, with the next one asked for.
+async fn after_a_bookmark() -> (Watching, Call) {
+    let (mut watching, stream) = Watching::open().await;
+    stream.line("BOOKMARK", object("50"));
+    sleep(Duration::from_secs(150)).await;
+    drop(stream);
+    let next = watching.watch_from("50").await;
+    (watching, next)
+}
 
 #[tokio::test(start_paused = true)]
 async fn changes_are_delivered_in_order_and_the_next_watch_resumes_after_them() {
@@ -26,20 +43,54 @@ async fn changes_are_delivered_in_order_and_the_next_watch_resumes_after_them() 
     assert_eq!(next.query("watch").unwrap(), "true");
     assert_eq!(next.query("allowWatchBookmarks").unwrap(), "true");
     assert_eq!(next.query("fieldSelector").unwrap(), "spec.nodeName=a");
-    let seconds: u32 = next.query("timeoutSeconds").unwrap().parse().unwrap();
-    assert!((45..=52).contains(&seconds));
+    assert!(SHORT.contains(&seconds(&next)));
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_bookmark_moves_the_version_and_a_clean_end_is_renewed_at_once() {
-    let (mut watching, stream) = Watching::open().await;
-    stream.line("BOOKMARK", object("50"));
-    sleep(Duration::from_secs(45)).await;
+async fn bookmarks_move_the_version_and_keep_a_long_watch_open_until_it_is_renewed_at_once() {
+    let (mut watching, call) = after_a_bookmark().await;
+    assert!(LONG.contains(&seconds(&call)));
+    let stream = call.stream();
+    for minute in 51..=62 {
+        sleep(Duration::from_secs(60)).await;
+        stream.line("BOOKMARK", object(&minute.to_string()));
+    }
+    assert!(watching.watches.is_idle());
     drop(stream);
     let ended = Instant::now();
-    assert_eq!(watching.watch_from("50").await.at, ended);
+    let next = watching.watch_from("62").await;
+    assert!(next.at == ended && LONG.contains(&seconds(&next)));
     assert!(watching.inputs.is_empty() && watching.state.borrow().is_ok());
     assert_eq!(total(&watching.metrics, "api_errors_total"), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_watch_whose_bookmarks_never_begin_is_no_fault_and_is_followed_by_a_short_one() {
+    let (mut watching, call) = after_a_bookmark().await;
+    let (began, _quiet) = (call.at, call.stream());
+    let next = watching.watch_from("50").await;
+    assert_eq!((next.at - began).as_secs(), 170);
+    assert!(SHORT.contains(&seconds(&next)) && watching.state.borrow().is_ok());
+    assert_eq!(total(&watching.metrics, "api_errors_total"), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_watch_whose_bookmarks_stop_has_gone_silent() {
+    let (mut watching, call) = after_a_bookmark().await;
+    let stream = call.stream();
+    sleep(Duration::from_secs(60)).await;
+    stream.line("BOOKMARK", object("51"));
+    let last = Instant::now();
+    assert_eq!((watching.watch_from("51").await.at - last).as_secs(), 170);
+    assert_eq!(errors(&watching.metrics, "watch_pods", "timeout"), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_that_is_never_answered_is_asked_for_again() {
+    let (mut watching, unanswered) = after_a_bookmark().await;
+    let next = watching.watch_from("50").await;
+    assert_eq!((next.at - unanswered.at).as_secs(), 30);
+    assert_eq!(errors(&watching.metrics, "watch_pods", "timeout"), 1);
 }
 
 #[tokio::test(start_paused = true)]
@@ -101,7 +152,7 @@ async fn a_silent_watch_is_replaced() {
     let (mut watching, stream) = Watching::open().await;
     let began = Instant::now();
     let next = watching.watch_from("10").await;
-    assert_eq!((next.at - began).as_secs(), 55);
+    assert_eq!((next.at - began).as_secs(), 170);
     assert!(stream.is_closed());
     assert!(watching.problem().contains("did not answer in time"));
     assert_eq!(errors(&watching.metrics, "watch_pods", "timeout"), 1);

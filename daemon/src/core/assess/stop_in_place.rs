@@ -47,7 +47,7 @@ impl StopInPlace {
         }
         let answer = pod.peers.answer.as_ref();
         let answer = answer.filter(|(peers, at)| {
-            let is_covered = |(name, service): &(&Arc<str>, &Service)| {
+            let is_covered = |(name, service): &(&Arc<str>, Service)| {
                 let mut own = peers.iter().filter(|peers| peers.service == **name);
                 own.any(|peers| can_take_over(facts, service, peers))
             };

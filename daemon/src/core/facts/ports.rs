@@ -57,7 +57,7 @@ impl ServicePorts {
 }
 
 pub(super) fn resolve<'a>(
-    services: impl Iterator<Item = &'a Service>,
+    services: impl Iterator<Item = Service>,
     declared: impl Iterator<Item = &'a DeclaredPort> + Clone,
 ) -> Vec<Port> {
     let mut ports = Vec::new();

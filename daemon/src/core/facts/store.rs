@@ -78,21 +78,21 @@ impl Facts {
     pub fn services_of<'a>(
         &'a self,
         pod: &'a PodState,
-    ) -> impl Iterator<Item = (&'a Arc<str>, &'a Service)> {
+    ) -> impl Iterator<Item = (&'a Arc<str>, Service)> {
         (self.services).selecting(&pod.object.id.namespace, &pod.object.marks.labels)
     }
 
     /// The names of the Services that send traffic to any of these TCP ports of the pod.
     pub fn services_sending_to(&self, pod: &PodState, numbers: &[u16]) -> Vec<Arc<str>> {
         let declared = pod.long_running().flat_map(|c| &c.spec.ports);
-        let sending = self.services_of(pod).filter(|(_, service)| {
-            let targets = ports::resolve([*service].into_iter(), declared.clone());
+        let sending = self.services_of(pod).filter_map(|(name, service)| {
+            let targets = ports::resolve([service].into_iter(), declared.clone());
+            let mut targets = targets.iter().filter_map(Port::tcp);
             targets
-                .iter()
-                .filter_map(Port::tcp)
                 .any(|port| numbers.contains(&port))
+                .then(|| name.clone())
         });
-        sending.map(|(name, _)| name.clone()).collect()
+        sending.collect()
     }
 
     pub(super) fn pods_where(&self, chosen: impl Fn(&PodState) -> bool) -> Touched {

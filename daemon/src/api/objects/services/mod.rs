@@ -1,4 +1,6 @@
-//! Services.
+//! Services. Every node lists them all, so their list alone comes as protobuf.
+
+mod protobuf;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -7,7 +9,7 @@ use serde::Deserialize;
 use crate::{
     api::{
         object::{Object, Unread},
-        watched::Watched,
+        watched::{FromProtobuf, Watched},
     },
     core::{Input, Update},
     model::{ApiCall, PortRef, Protocol, Service, ServicePort},
@@ -42,6 +44,7 @@ impl Watched for Services {
     type Value = Service;
     const RESOURCE: &'static str = "services";
     const CALL: ApiCall = ApiCall::WatchServices;
+    const FROM_PROTOBUF: Option<FromProtobuf<Spec, Unread>> = Some(protobuf::decode);
 
     fn read(
         &self,
@@ -71,8 +74,12 @@ impl Watched for Services {
 
     fn input(update: Update<Self::Key, Service>) -> Input {
         match update {
-            Update::Listed(all) => Input::ServicesIndexed(Box::new(all.into_iter().collect())),
+            Update::Listed(all) => Self::listed(all.into_iter()),
             change => Input::Services(change),
         }
+    }
+
+    fn listed(items: impl Iterator<Item = (Self::Key, Service)>) -> Input {
+        Input::ServicesIndexed(Box::new(items.collect()))
     }
 }
