@@ -103,7 +103,7 @@ fn both(node: &Lease) -> Outcome {
     web.wait_gone();
 
     println!("  Evicting one of two pods with no probe, at 50 requests a second (takes 50 s)...");
-    let eviction = trial::eviction(node, &[lingering("shop", app())]).remove(0);
+    let eviction = trial::eviction(node, &[lingering("shop", app())], DiskPressure::soft).remove(0);
     match eviction.requests {
         0 => println!("    the client lost no request"),
         1 => println!("    the client lost one request"),

@@ -6,3 +6,4 @@ pub mod demo;
 pub mod harness;
 pub mod overhead;
 pub mod trial;
+pub mod upgrade;

@@ -35,7 +35,7 @@ pub struct Loss {
 }
 
 /// Evicts one replica of each manifest by node pressure, under traffic to the ClusterIP.
-pub fn eviction(node: &Lease, manifests: &[Manifest]) -> Vec<Loss> {
+pub fn eviction(node: &Lease, manifests: &[Manifest], pressure: fn() -> DiskPressure) -> Vec<Loss> {
     let start = |manifest: &Manifest| {
         let spared = manifest
             .clone()
@@ -44,7 +44,7 @@ pub fn eviction(node: &Lease, manifests: &[Manifest]) -> Vec<Loss> {
         (node.traffic(manifest.name(), &pods), pods[0].clone())
     };
     let victims: Vec<_> = manifests.iter().map(start).collect();
-    let _pressure = DiskPressure::apply();
+    let _pressure = pressure();
     thread::scope(|scope| {
         let follow = |(traffic, victim)| scope.spawn(move || loss(traffic, &victim));
         let followers: Vec<_> = victims.into_iter().map(follow).collect();
@@ -54,6 +54,10 @@ pub fn eviction(node: &Lease, manifests: &[Manifest]) -> Vec<Loss> {
 }
 
 fn loss(traffic: Traffic, victim: &Pod) -> Loss {
+    // The kubelet evicts one pod at a time, and each may take its whole grace period.
+    wait_within(Duration::from_secs(300), "its turn to be evicted", || {
+        victim.reports("app", "exit").pop()
+    });
     let still_serving = exit_to_not_serving(victim);
     // To the pod's end, so that a withdrawal which did not hold would show.
     victim.wait_seen("to have failed", |state| state.phase() == "Failed");

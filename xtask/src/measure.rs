@@ -100,12 +100,12 @@ fn prepare(common: &Common, profile: Profile) -> Result<Option<Node>> {
     Ok(Some(node))
 }
 
-fn build_program(profile: Profile) -> Result<()> {
+pub fn build_program(profile: Profile) -> Result<()> {
     let args = ["build", "--workspace", "--bin", "measure", "--profile"];
     cargo().args(args).arg(profile.name()).run()
 }
 
-fn program(profile: Profile) -> PathBuf {
+pub fn program(profile: Profile) -> PathBuf {
     profile.output("measure")
 }
 

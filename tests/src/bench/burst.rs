@@ -5,62 +5,81 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use futures::future::try_join_all;
 
+use super::cores::Split;
 use super::latency::{self, readiness_patch};
-use super::report::{Results, Row, Target, Timing};
+use super::report::{Results, Target, Timing};
 use super::usage;
 use crate::harness::*;
 use crate::trial::between;
 
-const BARE_ROUNDS: usize = 3;
+const ROUNDS: usize = 3;
+
+/// What one set of pods showed.
+struct Round {
+    bare: Duration,
+    withdrawals: Duration,
+    exits: Duration,
+    slowest_reaction: Duration,
+}
 
 pub fn measure(count: usize) -> Results {
-    let node = Lease::stock_exclusive();
-    let pods = deleted(&node, count);
-    let round = |_| {
-        let sent = patch_all(&pods, "False");
-        let took = until_unready(&pods, sent);
-        patch_all(&pods, "True");
-        usage::wait_for_quiet();
-        took
-    };
-    // The first round opens the connections.
-    let rounds: Vec<_> = (0..=BARE_ROUNDS).map(round).skip(1).collect();
-    let bare = Timing::new(&format!("{count} bare concurrent patches"), rounds);
-
-    exit_together(&pods);
-    let contended = until_unready(&pods, patch_all(&pods, "False"));
-    let contended = Timing::new(
-        "The same, while the runtime handles as many exits",
-        [contended],
-    );
-    latency::finish(&pods);
-    drop(node);
-
-    let node = latency::on("ebpf");
-    let pods = deleted(&node, count);
-    exit_together(&pods);
-    let exits = pods.iter().map(|pod| pod.wait_report("app", "exit"));
-    let took = until_unready(&pods, exits.min().expect("a pod"));
-    for pod in &pods {
-        pod.wait_withdrawn("Exit");
-    }
-    latency::finish(&pods);
-    let ours = Timing::new(
+    let rounds = [(); ROUNDS].map(|()| round(count));
+    let timing =
+        |name: &str, time: fn(&Round) -> Duration| Timing::new(name, rounds.iter().map(time));
+    let bare = timing(&format!("{count} bare patches at once"), |round| round.bare);
+    let ours = timing(
         &format!("{count} exits at once, to the last withdrawal"),
-        [took],
+        |round| round.withdrawals,
     );
-
-    let single = |timing: &Timing| Row::new(&timing.name, timing.median(), "ms");
     let rows = vec![
         bare.row(50),
-        single(&contended),
-        single(&ours),
+        ours.row(50),
         ours.over(&bare, "That over the bare patches")
             .target(Target::AtMost(1.5)),
+        timing("From the first of those exits to the last", |round| {
+            round.exits
+        })
+        .row(50),
+        timing("The slowest from kernel event to request", |round| {
+            round.slowest_reaction
+        })
+        .row(50),
     ];
     Results {
         rows,
         ..Results::default()
+    }
+}
+
+fn round(count: usize) -> Round {
+    let node = latency::on("ebpf");
+    let pods = deleted(&node, count);
+    let split = Split::apply();
+    let patch = || {
+        let took = until_unready(&pods, patch_all(&pods, "False"));
+        patch_all(&pods, "True");
+        usage::wait_for_quiet();
+        took
+    };
+    // The first opens the connections.
+    patch();
+    let bare = patch();
+
+    exit_together(&pods);
+    let mut exits = Vec::from_iter(pods.iter().map(|pod| pod.wait_report("app", "exit")));
+    exits.sort();
+    let withdrawals = until_unready(&pods, exits[0]);
+    for pod in &pods {
+        pod.wait_seen("to be withdrawn", |state| state.withdrawal().is_some());
+    }
+    drop(split);
+    let slowest_reaction = latency::reactions(&node).into_iter().max();
+    latency::finish(&pods);
+    Round {
+        bare,
+        withdrawals,
+        exits: between(exits[0], exits[count - 1]),
+        slowest_reaction: slowest_reaction.expect("a withdrawal in the log"),
     }
 }
 
@@ -81,7 +100,6 @@ pub fn deleted(node: &Lease, count: usize) -> Vec<Pod> {
     pods
 }
 
-/// Returns at the moment at which they exit.
 fn exit_together(pods: &[Pod]) {
     let moment = SystemTime::now() + Duration::from_secs(3);
     let script = format!("until:{},exit:0", between(UNIX_EPOCH, moment).as_millis());

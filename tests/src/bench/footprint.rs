@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::latency;
+use super::cores::Split;
 use super::report::{Results, Row, Target, Timing};
 use super::usage::{self, Process};
+use super::{latency, listing};
 use crate::harness::*;
 
 const TRIALS_AFTER_IDLE: usize = 10;
@@ -38,6 +39,7 @@ pub fn idle(count: usize, seconds: u64) -> Results {
     let cpu = 100.0 * per_second(after.0.saturating_sub(before.0).as_secs_f64());
     let wakes = per_second(after.1.saturating_sub(before.1) as f64);
 
+    let _split = Split::apply();
     for pod in pods.iter().take(TRIALS_AFTER_IDLE) {
         latency::delete(pod);
     }
@@ -63,7 +65,8 @@ pub fn idle(count: usize, seconds: u64) -> Results {
             "API requests when idle",
             60.0 * per_second(requests as f64),
             "a minute",
-        ),
+        )
+        .target(Target::Under(1.0)),
         first.target(Target::Under(2.0)),
         Timing::new(&name, reactions)
             .row(50)
@@ -78,53 +81,56 @@ pub fn idle(count: usize, seconds: u64) -> Results {
 pub fn memory(count: usize) -> Results {
     let node = latency::on("ebpf");
     fill(&node, count);
-    let spec = daemon::pod().state().object.spec.clone();
-    let limit = json!(spec)["containers"][0]["resources"]["limits"]["memory"].take();
-    let limit = limit
-        .as_str()
-        .and_then(|limit| limit.strip_suffix("Mi")?.parse().ok());
-    let limit = limit.expect("a memory limit in Mi");
+    let of_the_pods = count.div_ceil(5);
+    let row = |services, what, mib| {
+        Row::new(
+            &format!("{count} pods, {services} Services: {what}"),
+            mib,
+            "MiB",
+        )
+    };
 
-    let (mut rows, mut services) = (Vec::new(), count.div_ceil(5));
-    for (total, most, peak) in [(500, 20.0, 40.0), (5000, 32.0, limit)] {
-        eprintln!("  {total} Services");
-        create_services(&node, services..total);
-        services = total;
-        // The peak comes at start-up, when everything is listed.
-        daemon::stop();
-        daemon::start();
-        wait_until("the daemon to know every pod", || {
-            daemon::scrape().sum("exitwatch_tracked_pods", &[]) >= count as f64
-        });
-        usage::wait_for_quiet();
-        let process = Process::daemon();
-        let row = |what, mib| {
-            Row::new(
-                &format!("{count} pods, {total} Services: {what}"),
-                mib,
-                "MiB",
-            )
-        };
-        rows.extend([
-            row("resident", process.memory("VmRSS")).target(Target::AtMost(most)),
-            row("peak at start-up", process.memory("VmHWM")).target(Target::AtMost(peak)),
-            row("BPF maps", process.bpf_maps()),
-            row(
-                "their list, as JSON",
-                cluster::get("/api/v1/services").to_string().len() as f64 / f64::from(1 << 20),
-            ),
-        ]);
-    }
+    create_services(&[&node.name], of_the_pods..500);
+    let daemon = restart(count);
+    let mut rows = vec![
+        row(500, "resident", daemon.memory("VmRSS")).target(Target::AtMost(16.0)),
+        row(
+            500,
+            "resident, less the program's own file",
+            daemon.memory("RssAnon"),
+        ),
+        row(500, "peak at start-up", daemon.memory("VmHWM")).target(Target::AtMost(24.0)),
+        row(500, "BPF maps", daemon.bpf_maps()),
+    ];
+
+    create_services(&[&node.name], 500..5000);
+    let sent = listing::sent_during(|| drop(restart(count)));
+    rows.push(row(5000, "resident", Process::daemon().memory("VmRSS")));
+    rows.extend(listing::rows(5000, sent));
     Results {
         rows,
         ..Results::default()
     }
 }
 
+/// Returns when the new daemon has listed everything.
+fn restart(pods: usize) -> Process {
+    daemon::stop();
+    daemon::start();
+    wait_until("the daemon to know every pod", || {
+        daemon::scrape().sum("exitwatch_tracked_pods", &[]) >= pods as f64
+    });
+    usage::wait_for_quiet();
+    Process::daemon()
+}
+
 /// Labelled as a chart labels them, and headless, which spares kube-proxy and not the daemon.
-pub fn create_services(node: &Lease, indices: Range<usize>) {
-    let path = format!("/api/v1/namespaces/{}/services", node.name);
-    let create = async |index| {
+pub fn create_services(namespaces: &[&str], indices: Range<usize>) {
+    create_each(indices, async |index| {
+        let path = format!(
+            "/api/v1/namespaces/{}/services",
+            namespaces[index % namespaces.len()]
+        );
         let name = format!("service-{index}");
         let labels = json!({"app.kubernetes.io/name": name, "app.kubernetes.io/instance": "shop"});
         let ports = json!([
@@ -135,8 +141,14 @@ pub fn create_services(node: &Lease, indices: Range<usize>) {
             "metadata": {"name": name, "labels": labels},
             "spec": {"clusterIP": "None", "selector": labels, "ports": ports},
         });
-        cluster::send("POST", &path, &service).await.map(drop)
-    };
-    let created = stream::iter(indices).map(create).buffer_unordered(8);
-    block_on(created.try_collect::<()>()).expect("the Services");
+        cluster::send("POST", &path, &service).await
+    });
+}
+
+/// A few at a time.
+pub fn create_each(indices: Range<usize>, create: impl AsyncFn(usize) -> kube::Result<Value>) {
+    let created = stream::iter(indices)
+        .map(|index| create(index))
+        .buffer_unordered(8);
+    block_on(created.try_for_each(async |_| Ok(()))).expect("the objects");
 }

@@ -3,97 +3,92 @@
 use std::thread::sleep;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use super::precedence::ControlPlaneFirst;
+use super::cores::Split;
 use super::report::{Results, Target, Timing};
 use super::usage;
 use crate::harness::*;
-use crate::trial::{between, exit_to_not_serving, lingering};
+use crate::trial::{between, exit_to_not_serving};
 
 /// How long the app drains: enough for the deletion itself to reach the EndpointSlice.
 const DRAIN: Duration = Duration::from_millis(300);
-/// Fast trials run one at a time, on pods that are made and removed this many at a time.
-const BATCH: usize = 10;
+/// Fast trials run one at a time, on pods that are made and removed for this many rounds at a time.
+const ROUNDS_IN_A_BATCH: usize = 10;
+
+/// One way for a deleted pod to leave its Service.
+struct Means {
+    name: &'static str,
+    pod: Manifest,
+    trial: fn(&Pod) -> Duration,
+}
+
+impl Means {
+    fn exit(name: &'static str, trial: fn(&Pod) -> Duration) -> Self {
+        let pod = trial_pod(drains());
+        Self { name, pod, trial }
+    }
+
+    /// The same pod at the same point of its deletion, patched by the benchmark and not the daemon.
+    fn patch(name: &'static str, trial: fn(&Pod) -> Duration) -> Self {
+        let pod = trial_pod(drains().on_stop("stay"));
+        let pod = pod.annotate("exitwatch.io/mode", "ignore");
+        Self { name, pod, trial }
+    }
+
+    fn floor(name: &'static str) -> Self {
+        Self::patch(name, |pod| bare_patch(pod, false))
+    }
+}
 
 pub fn drains() -> Container {
     let script = format!("sleep:{},exit:0", DRAIN.as_millis());
     app().http_readiness(8080).on_stop(&script)
 }
 
-pub fn all_means(trials: usize) -> Results {
+fn trial_pod(app: Container) -> Manifest {
+    pod("trial").with(app).with(side())
+}
+
+pub fn slower_means(trials: usize) -> Results {
     let eager = drains().readiness(json!({"periodSeconds": 1, "failureThreshold": 1}));
     let node = Lease::stock_exclusive();
     let stock = side_by_side(&node, "Stock, probe 5 s × 3", trials, &drains());
     let workaround = side_by_side(&node, "Stock, probe 1 s × 1", trials, &eager);
-    let floor = floor(&node, "Floor: a bare status patch", trials);
     drop(node);
-
-    let node = on("status");
-    let status = side_by_side(&node, "exitwatch on pod status alone", trials, &drains());
-    drop(node);
-    let pidfd = in_turn(
-        &on("pidfd"),
-        "exitwatch on pidfd",
+    let status = side_by_side(
+        &on("status"),
+        "exitwatch on pod status alone",
         trials,
         &drains(),
-        delete,
     );
+    let pidfd = [Means::exit("exitwatch on pidfd", delete)];
+    let [pidfd] = interleaved(&on("pidfd"), trials, pidfd);
+    let timings = vec![stock, workaround, status, pidfd];
+    Results {
+        timings,
+        ..Results::default()
+    }
+}
 
+pub fn over_the_floor(trials: usize) -> Results {
     let node = on("ebpf");
-    let ebpf = in_turn(&node, "exitwatch on eBPF", trials, &drains(), delete);
-    let abrupt = drains().on_stop("exit:0");
-    let abrupt = in_turn(
-        &node,
-        "exitwatch on eBPF, app with no drain",
-        trials,
-        &abrupt,
-        delete,
-    );
+    let means = [
+        Means::floor("Floor: a bare status patch"),
+        Means::patch("A bare patch, sent as the app exits", |pod| {
+            bare_patch(pod, true)
+        }),
+        Means::exit("exitwatch on eBPF", delete),
+    ];
+    let [floor, at_exit, ebpf] = interleaved(&node, trials, means);
     let share = Timing::new("Kernel event to request", reactions(&node));
     Results {
         rows: vec![
             ebpf.over(&floor, "eBPF over the floor")
-                .target(Target::AtMost(1.25)),
-            stock
-                .over(&ebpf, "Stock, probe 5 s × 3, over eBPF")
-                .target(Target::AtLeast(500.0)),
+                .target(Target::AtMost(1.10)),
+            at_exit.row(50),
             share.row(50).target(Target::Under(0.5)),
             share.row(99).target(Target::Under(2.0)),
         ],
-        timings: vec![stock, workaround, status, pidfd, ebpf, abrupt, floor],
-    }
-}
-
-/// Adds to a bare patch, one at a time, what a withdrawal meets besides: the runtime's work on
-/// the exit, and the chart's policies. Then takes the runtime out of the control plane's way.
-pub fn profile(trials: usize) -> Results {
-    let lives_on = drains().on_stop("stay");
-    let at_exit = |node: &Lease, name: &str| {
-        in_turn(node, name, trials, &lives_on, |pod| bare_patch(pod, true))
-    };
-    let node = Lease::stock_exclusive();
-    let contended = at_exit(&node, "A bare patch, sent as the app exits");
-    let first = ControlPlaneFirst::apply();
-    let floor = floor(&node, "Control plane first: the floor", trials);
-    drop((first, node));
-
-    let node = on("ebpf");
-    let policed = self::floor(
-        &node,
-        "A bare patch, with the chart's policies installed",
-        trials,
-    );
-    let _first = ControlPlaneFirst::apply();
-    let ebpf = in_turn(
-        &node,
-        "Control plane first: exitwatch on eBPF",
-        trials,
-        &drains(),
-        delete,
-    );
-    let mut rows = Vec::from([&contended, &policed, &floor, &ebpf].map(|timing| timing.row(50)));
-    rows.push(ebpf.over(&floor, "Control plane first: eBPF over the floor"));
-    Results {
-        rows,
+        timings: vec![ebpf, floor],
         ..Results::default()
     }
 }
@@ -109,34 +104,23 @@ pub fn large_heap(trials: usize) -> Results {
         });
         took
     };
-    // Its own, so that the ratio holds when this section is run alone.
-    let floor = floor(
-        &Lease::stock_exclusive(),
-        "The floor beside the 2 GiB trials",
-        trials,
-    );
-    let few = trials.min(BATCH);
-    let pidfd = in_turn(
-        &on("pidfd"),
-        "exitwatch on pidfd, 2 GiB heap",
-        few,
-        &drains(),
-        heavy,
-    );
-    let ebpf = in_turn(
-        &on("ebpf"),
-        "exitwatch on eBPF, 2 GiB heap",
-        trials,
-        &drains(),
-        heavy,
-    );
+    let pidfd = [Means::exit("exitwatch on pidfd, 2 GiB heap", heavy)];
+    let [pidfd] = interleaved(&on("pidfd"), trials.min(ROUNDS_IN_A_BATCH), pidfd);
+    let means = [
+        Means::floor("The floor beside the 2 GiB trials"),
+        Means::exit("exitwatch on eBPF, 2 GiB heap", heavy),
+    ];
+    let node = on("ebpf");
+    let [floor, ebpf] = interleaved(&node, trials, means);
     Results {
         rows: vec![
             floor.row(50),
             ebpf.over(&floor, "eBPF with a 2 GiB heap over that floor")
-                .target(Target::AtMost(1.5)),
+                .target(Target::AtMost(1.25)),
+            Timing::new("Kernel event to request with that heap", reactions(&node)).row(50),
         ],
         timings: vec![pidfd, ebpf],
+        ..Results::default()
     }
 }
 
@@ -172,13 +156,6 @@ pub fn readiness_patch(status: &str) -> Value {
     json!({"status": {"conditions": [condition("Ready"), condition("ContainersReady")]}})
 }
 
-/// The same pod at the same point of its deletion, patched by the benchmark.
-fn floor(node: &Lease, name: &str, trials: usize) -> Timing {
-    in_turn(node, name, trials, &drains().on_stop("stay"), |pod| {
-        bare_patch(pod, false)
-    })
-}
-
 fn bare_patch(pod: &Pod, app_exits: bool) -> Duration {
     pod.delete();
     let due = pod.wait_report("app", "signal") + DRAIN;
@@ -195,10 +172,14 @@ fn bare_patch(pod: &Pod, app_exits: bool) -> Duration {
     between(sent, pod.wait_not_serving().at)
 }
 
-fn start(node: &Lease, count: usize, app: &Container) -> Vec<Pod> {
-    let first = node.pods().len();
-    let manifest = |index| lingering(&format!("trial-{index}"), app.clone()).grace(120);
-    let pods = node.start_all((first..first + count).map(manifest));
+/// Each pod has a Service of its own.
+fn start<'a>(node: &Lease, manifests: impl Iterator<Item = &'a Manifest>) -> Vec<Pod> {
+    let apart = |(index, manifest): (usize, &Manifest)| {
+        let name = format!("trial-{index}");
+        let manifest = manifest.clone().named(&name).label("app", &name);
+        manifest.service(8080).grace(120)
+    };
+    let pods = node.start_all((node.pods().len()..).zip(manifests).map(apart));
     usage::wait_for_quiet();
     pods
 }
@@ -216,36 +197,41 @@ pub fn finish(pods: &[Pod]) {
     }
 }
 
-fn in_turn(
-    node: &Lease,
-    name: &str,
-    trials: usize,
-    app: &Container,
-    trial: fn(&Pod) -> Duration,
-) -> Timing {
-    eprintln!("  {name}");
-    let mut times = Vec::new();
-    while times.len() < trials {
-        let pods = start(node, BATCH.min(trials - times.len()), app);
-        for pod in &pods {
-            times.push(trial(pod));
+/// Each round tries every means once, in a new order, so that a slow spell slows them alike.
+fn interleaved<const N: usize>(node: &Lease, rounds: usize, means: [Means; N]) -> [Timing; N] {
+    eprintln!("  {}", means.each_ref().map(|means| means.name).join("; "));
+    let mut times = [(); N].map(|()| Vec::new());
+    while times[0].len() < rounds {
+        let mut order = Vec::from_iter(
+            (0..N)
+                .cycle()
+                .take(N * ROUNDS_IN_A_BATCH.min(rounds - times[0].len())),
+        );
+        order.chunks_mut(N).for_each(fastrand::shuffle);
+        let pods = start(node, order.iter().map(|&which| &means[which].pod));
+        let split = Split::apply();
+        for (which, pod) in order.into_iter().zip(&pods) {
+            times[which].push((means[which].trial)(pod));
             sleep(DRAIN);
         }
+        drop(split);
         finish(&pods);
     }
-    Timing::new(name, times)
+    std::array::from_fn(|which| Timing::new(means[which].name, times[which].drain(..)))
 }
 
 /// For means that take seconds. Uneven gaps spread the exits over the probe's period.
 fn side_by_side(node: &Lease, name: &str, trials: usize, app: &Container) -> Timing {
     eprintln!("  {name}");
-    let mut pods = start(node, trials, app);
+    let mut pods = start(node, std::iter::repeat_n(&trial_pod(app.clone()), trials));
+    let split = Split::apply();
     fastrand::shuffle(&mut pods);
     for pod in &pods {
         pod.delete();
         sleep(Duration::from_millis(fastrand::u64(100..300)));
     }
     let timing = Timing::new(name, pods.iter().map(exit_to_not_serving));
+    drop(split);
     finish(&pods);
     timing
 }

@@ -2,12 +2,14 @@
 
 mod burst;
 mod chart;
+mod cores;
 mod costs;
-mod eviction;
 mod folding;
 mod footprint;
 mod latency;
-mod precedence;
+mod listing;
+mod losses;
+mod policies;
 mod refusals;
 mod relist;
 mod report;
@@ -65,14 +67,16 @@ pub struct Args {
 )]
 #[serde(rename_all = "lowercase")]
 enum Section {
-    /// Exit to serving=false, by every means, and the daemon's own share of it
+    /// Exit to serving=false beside a bare patch, and the daemon's own share of it
     Latency,
-    /// The same beside bare patches, to show where the time above the floor goes
-    Profile,
     /// The same with a 2 GiB heap
     Heap,
-    /// Requests lost in a node-pressure eviction
-    Eviction,
+    /// The same on stock Kubernetes, and without eBPF
+    Others,
+    /// What the chart's policies add to a status write
+    Policies,
+    /// Requests lost in evictions, deletions and rollouts
+    Losses,
     /// API writes, the probes' cost to other processes, and the image's size
     Costs,
     /// Every pod of a full node exits at once
@@ -81,9 +85,9 @@ enum Section {
     Refusals,
     /// CPU at rest, and the first withdrawals after it
     Idle,
-    /// Memory with 500 and 5,000 Services
+    /// Memory with 500 and 5,000 Services, and what their list costs
     Memory,
-    /// The daemon's own share while it lists 20,000 Services and 3,000 finished pods
+    /// The daemon's own share and its memory while it lists a large cluster
     Relist,
     /// `exitwatch report` on 100,000 summaries
     Folding,
@@ -102,10 +106,11 @@ pub fn run(args: &Args) -> Result<()> {
         eprintln!("{section:?}");
         let began = Instant::now();
         let results = match section {
-            Section::Latency => latency::all_means(trials),
-            Section::Profile => latency::profile(trials),
+            Section::Latency => latency::over_the_floor(trials),
             Section::Heap => latency::large_heap(trials),
-            Section::Eviction => eviction::measure(),
+            Section::Others => latency::slower_means(trials),
+            Section::Policies => policies::measure(),
+            Section::Losses => losses::measure(),
             Section::Costs => costs::measure(&args.image)?,
             Section::Burst => burst::measure(pods),
             Section::Refusals => refusals::measure(),

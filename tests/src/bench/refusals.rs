@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use rustix::process::kill_process;
 
+use super::cores::Split;
 use super::report::{Results, Row, Target, Timing};
 use super::{burst, latency};
 use crate::harness::*;
@@ -23,6 +24,7 @@ pub fn measure() -> Results {
     let pods = burst::deleted(&node, EXITS);
     let apps = Vec::from_iter(pods.iter().map(|pod| pod.pid("app")));
 
+    let _split = Split::apply();
     let refused = thread::scope(|scope| {
         let client = scope.spawn(|| refused_burst(flooded.address(8080), REFUSALS));
         for app in apps {

@@ -3,15 +3,16 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use futures::{StreamExt, TryStreamExt, stream};
 use rustix::process::kill_process;
 
+use super::cores::Split;
 use super::report::{Results, Row, Target, Timing};
 use super::usage::{self, Process};
 use super::{burst, footprint, latency};
 use crate::harness::*;
 
 const SERVICES: usize = 20_000;
+const NAMESPACES: usize = 2000;
 const FINISHED_PODS: usize = 3000;
 /// An exit this soon after a list is a trial too.
 const TAKEN_IN_WITHIN: Duration = Duration::from_millis(400);
@@ -26,14 +27,18 @@ pub fn measure(count: usize) -> Results {
     eprintln!("  {FINISHED_PODS} finished pods");
     create_finished_pods(&node);
     let finished_pods_take = resident() - before;
-    eprintln!("  {SERVICES} Services");
-    footprint::create_services(&node, 0..SERVICES);
+    eprintln!("  {NAMESPACES} namespaces and {SERVICES} Services");
+    let namespaces = create_namespaces(&node);
+    let namespaces = Vec::from_iter(namespaces.iter().map(String::as_str));
+    footprint::create_services(&[&node.name], 0..SERVICES / 2);
+    footprint::create_services(&namespaces, SERVICES / 2..SERVICES);
     usage::wait_for_quiet();
 
     eprintln!("  {count} exits");
     let process = Process::daemon();
     // The daemon parses each list on a thread of its own, and hands it to the core as that ends.
     let is_listing = || process.has_thread("list");
+    let split = Split::apply();
     proxy.inject("watch=true", Fault::Expired);
     let mut last_listing: Option<Instant> = None;
     for pod in &pods {
@@ -47,10 +52,13 @@ pub fn measure(count: usize) -> Results {
     }
     pods.iter().for_each(|pod| drop(pod.wait_withdrawn("Exit")));
     proxy.recover();
+    drop(split);
+    daemon::wait_ready();
+    usage::wait_for_quiet();
 
     let reactions = Timing::new(
         &format!(
-            "Kernel event to request in a relist of {SERVICES} Services and {FINISHED_PODS} finished pods"
+            "Kernel event to request in a relist of {SERVICES} Services, {NAMESPACES} namespaces and {FINISHED_PODS} finished pods"
         ),
         latency::reactions(&node),
     );
@@ -59,11 +67,13 @@ pub fn measure(count: usize) -> Results {
         reactions.row(50),
         reactions.row(99).target(Target::Under(5.0)),
         Row::new("Relists meanwhile", relists as f64, ""),
+        Row::new("Resident after those relists", resident(), "MiB").target(Target::AtMost(28.0)),
         Row::new(
             "Peak memory in those relists",
-            Process::daemon().memory("VmHWM"),
+            process.memory("VmHWM"),
             "MiB",
-        ),
+        )
+        .target(Target::AtMost(40.0)),
         Row::new(
             &format!("Memory for {FINISHED_PODS} pods that finish"),
             finished_pods_take,
@@ -76,10 +86,20 @@ pub fn measure(count: usize) -> Results {
     }
 }
 
+/// Each asks for a sidecar, since the daemon keeps nothing of the others. They go with the node.
+fn create_namespaces(node: &Lease) -> Vec<String> {
+    let names = Vec::from_iter((0..NAMESPACES).map(|index| format!("{}-{index}", node.name)));
+    footprint::create_each(0..NAMESPACES, async |index| {
+        let metadata = json!({"name": names[index], "labels": {"istio-injection": "enabled"}});
+        cluster::send("POST", "/api/v1/namespaces", &json!({"metadata": metadata})).await
+    });
+    names
+}
+
 /// Each is finished before it is bound to the node, so that the kubelet starts no container.
 fn create_finished_pods(node: &Lease) {
     let path = format!("/api/v1/namespaces/{}/pods", node.name);
-    let create = async |index: usize| {
+    footprint::create_each(0..FINISHED_PODS, async |index| {
         let name = format!("job-{index}");
         let unscheduled =
             json!({"nodeName": null, "schedulerName": "none", "restartPolicy": "Never"});
@@ -95,12 +115,6 @@ fn create_finished_pods(node: &Lease) {
         }]}});
         cluster::send("PATCH", &format!("{path}/{name}/status"), &status).await?;
         let binding = json!({"metadata": {"name": name}, "target": {"name": NODE_NAME}});
-        cluster::send("POST", &format!("{path}/{name}/binding"), &binding)
-            .await
-            .map(drop)
-    };
-    let created = stream::iter(0..FINISHED_PODS)
-        .map(create)
-        .buffer_unordered(8);
-    block_on(created.try_collect::<()>()).expect("the finished pods");
+        cluster::send("POST", &format!("{path}/{name}/binding"), &binding).await
+    });
 }

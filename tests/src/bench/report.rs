@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Section;
+use super::{Section, cores};
 use crate::harness::cluster;
 use crate::trial::spoken;
 
@@ -17,9 +17,19 @@ pub struct Report {
 }
 
 #[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Results {
     pub timings: Vec<Timing>,
+    pub losses: Vec<Losses>,
     pub rows: Vec<Row>,
+}
+
+/// The requests lost in each trial of one kind of stop.
+#[derive(Serialize, Deserialize)]
+pub struct Losses {
+    pub stop: String,
+    pub stock: Vec<usize>,
+    pub exitwatch: Vec<usize>,
 }
 
 /// Times to `serving=false` by one means.
@@ -44,7 +54,6 @@ pub struct Row {
 pub enum Target {
     Under(f64),
     AtMost(f64),
-    AtLeast(f64),
 }
 
 impl Timing {
@@ -122,7 +131,6 @@ impl Row {
         let judged = self.target.map(|target| match target {
             Target::Under(limit) => (format!("under {limit} {unit}"), *value < limit),
             Target::AtMost(limit) => (format!("at most {limit} {unit}"), *value <= limit),
-            Target::AtLeast(limit) => (format!("at least {limit} {unit}"), *value >= limit),
         });
         let (target, met) = match &judged {
             Some((target, met)) => (target.trim_end(), if *met { "yes" } else { "**no**" }),
@@ -172,6 +180,20 @@ impl Report {
                 timing.millis.len()
             );
         }
+        let losses = Vec::from_iter(self.sections.values().flat_map(|s| &s.losses));
+        if !losses.is_empty() {
+            text += "\n| Requests lost | Stock | exitwatch |\n| --- | --: | --: |\n";
+        }
+        for Losses {
+            stop,
+            stock,
+            exitwatch,
+        } in losses
+        {
+            let each =
+                |trials: &[usize]| Vec::from_iter(trials.iter().map(usize::to_string)).join(", ");
+            text += &format!("| {stop} | {} | {} |\n", each(stock), each(exitwatch));
+        }
         text += "\n| Measure | Result | Trials | Target | Met |\n| --- | --: | --: | --- | --- |\n";
         let rows = self.sections.values().flat_map(|section| &section.rows);
         text.extend(rows.map(Row::line));
@@ -186,7 +208,7 @@ fn machine() -> String {
         let value = line.and_then(|line| Some(line.split_once(':')?.1.trim().to_owned()));
         value.unwrap_or_default()
     };
-    let cores = std::thread::available_parallelism().map_or(0, usize::from);
+    let cores = cores::count();
     let kib = field("/proc/meminfo", "MemTotal").replace(" kB", "");
     let node = cluster::get(&format!("/api/v1/nodes/{}", cluster::NODE_NAME));
     let info = |name: &str| {
@@ -230,6 +252,5 @@ mod tests {
             "| m | 1.25 × | 1 | at most 1.25 × | yes |\n"
         );
         assert!(line(Target::Under(1.25)).contains("**no**"));
-        assert!(line(Target::AtLeast(500.0)).contains("**no**"));
     }
 }

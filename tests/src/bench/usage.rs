@@ -1,31 +1,55 @@
-//! What the daemon, or the whole machine, uses.
+//! What a process, or the whole machine, uses.
 
+use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::Duration;
 use std::{env, fs};
 
+use super::cores;
 use crate::harness::{Value, daemon};
 
-/// The daemon's folder in `/proc`.
-pub struct Process(String);
+/// A process's folder in `/proc`.
+pub struct Process(PathBuf);
+
+pub fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.map(|entry| entry.path())
+}
 
 impl Process {
-    pub fn has_thread(&self, name: &str) -> bool {
-        let threads = fs::read_dir(format!("{}/task", self.0)).expect("a live process");
-        let mut names = threads
-            .flatten()
-            .flat_map(|t| fs::read_to_string(t.path().join("comm")));
-        names.any(|own| own.trim_end() == name)
+    pub fn all() -> impl Iterator<Item = Self> {
+        let folders = entries(Path::new("/proc")).filter(|entry| !entry.is_symlink());
+        folders
+            .filter(|folder| folder.join("task").exists())
+            .map(Self)
     }
 
     pub fn daemon() -> Self {
         let pid = daemon::pod().pid("exitwatch");
-        Self(format!("/proc/{}", pid.as_raw_nonzero()))
+        Self(format!("/proc/{}", pid.as_raw_nonzero()).into())
     }
 
-    /// `VmRSS` or `VmHWM`, in MiB.
+    pub fn api_server() -> Self {
+        let found = Self::all().find(|process| process.name() == "kube-apiserver");
+        found.expect("the API server's process")
+    }
+
+    pub fn path(&self, file: &str) -> PathBuf {
+        self.0.join(file)
+    }
+
+    pub fn name(&self) -> String {
+        let name = fs::read_to_string(self.path("comm")).unwrap_or_default();
+        name.trim_end().to_owned()
+    }
+
+    pub fn has_thread(&self, name: &str) -> bool {
+        entries(&self.path("task")).any(|thread| Self(thread).name() == name)
+    }
+
+    /// A field of `status`, such as `VmRSS`, in MiB.
     pub fn memory(&self, name: &str) -> f64 {
-        let status = fs::read_to_string(format!("{}/status", self.0)).expect("a live daemon");
+        let status = fs::read_to_string(self.path("status")).expect("a live process");
         field(&status, name).expect("a field of status") / 1024.0
     }
 
@@ -56,10 +80,8 @@ impl Process {
     }
 
     fn each(&self, folder: &str, suffix: &str) -> Vec<String> {
-        let entries = fs::read_dir(format!("{}/{folder}", self.0)).expect("a live daemon");
-        let paths = entries
-            .flatten()
-            .map(|entry| format!("{}{suffix}", entry.path().display()));
+        assert!(self.0.exists(), "the process has ended");
+        let paths = entries(&self.path(folder)).map(|entry| format!("{}{suffix}", entry.display()));
         paths.flat_map(fs::read_to_string).collect()
     }
 }
@@ -92,7 +114,7 @@ pub fn wait_for_quiet() {
             .and_then(|s| s.parse().ok());
         seconds.unwrap_or(0.0)
     };
-    let cores = std::thread::available_parallelism().map_or(1, usize::from) as f64;
+    let cores = cores::count() as f64;
     let quiet = (0..20).any(|_| {
         let before: f64 = idle();
         sleep(WINDOW);

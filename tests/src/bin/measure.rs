@@ -1,7 +1,7 @@
-//! What `cargo xtask demo` and `cargo xtask bench` run on the node.
+//! What `cargo xtask demo`, `bench` and `ship` run on the node.
 
 use clap::Parser;
-use exitwatch_tests::{bench, demo};
+use exitwatch_tests::{bench, demo, upgrade};
 
 #[derive(Parser)]
 enum Command {
@@ -9,12 +9,14 @@ enum Command {
     /// Measure exitwatch against stock Kubernetes and the control plane's floor
     #[command(override_usage = "cargo xtask bench [--profile dev] [-- OPTIONS]")]
     Bench(bench::Args),
+    Upgrade(upgrade::Args),
 }
 
 fn main() -> anyhow::Result<()> {
     match Command::parse() {
         Command::Demo => demo::run(),
         Command::Bench(args) => bench::run(&args)?,
+        Command::Upgrade(args) => upgrade::run(&args),
     }
     Ok(())
 }

@@ -50,6 +50,10 @@ pub(super) fn ensure(values: Option<Value>) {
     }
 }
 
+pub(super) fn is_installed() -> bool {
+    *lock(&INSTALLED) != Installed::Nothing
+}
+
 /// Has the next lease install afresh. Call it before changing the release by other means.
 pub fn mark_changed() {
     *lock(&INSTALLED) = Installed::Unknown;

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
@@ -55,6 +56,8 @@ pub struct Exchange {
 #[derive(Clone, Default)]
 struct Faults {
     down: bool,
+    /// Goes up to have the connections that are open fall silent.
+    generation: u32,
     rules: Vec<(String, Fault)>,
 }
 
@@ -120,8 +123,16 @@ impl FaultProxy {
         self.faults.send_modify(|faults| faults.down = true);
     }
 
+    /// The open connections answer nothing more, not even a ping, and stay open. New ones work.
+    pub fn freeze_connections(&self) {
+        self.faults.send_modify(|faults| faults.generation += 1);
+    }
+
     pub fn recover(&self) {
-        self.faults.send_replace(Faults::default());
+        self.faults.send_modify(|faults| {
+            faults.down = false;
+            faults.rules.clear();
+        });
     }
 
     /// The requests so far that hold this text. One that met a closed door is logged as `DOWN`.
@@ -165,9 +176,12 @@ impl FaultProxy {
                     async { answer.await? }
                 });
                 let server = http2::Builder::new(TokioExecutor::new());
+                let generation = proxy.faults.borrow().generation;
+                let mut connection = pin!(server.serve_connection(TokioIo::new(stream), service));
                 tokio::select! {
-                    _ = server.serve_connection(TokioIo::new(stream), service) => {}
+                    _ = &mut connection => {}
                     () = proxy.until(|faults| faults.down) => {}
+                    () = proxy.until(|faults| faults.generation != generation) => pending().await,
                 }
             });
         }

@@ -14,10 +14,20 @@ const FILLER: &str = "/var/lib/kubelet/filler";
 pub struct DiskPressure(());
 
 impl DiskPressure {
-    pub fn apply() -> Self {
+    /// Crosses the soft threshold, at which a pod has its own grace period.
+    pub fn soft() -> Self {
+        Self::fill(60)
+    }
+
+    /// Crosses the kubelet's default hard threshold, at which a pod has 2 s.
+    pub fn hard() -> Self {
+        Self::fill(93)
+    }
+
+    fn fill(percent: u64) -> Self {
         let disk = statvfs(DISK).expect("the kubelet's disk");
         let file = File::create(FILLER).expect("a writable disk");
-        let size = disk.f_blocks * disk.f_frsize * 6 / 10;
+        let size = disk.f_blocks * disk.f_frsize * percent / 100;
         fallocate(file, FallocateFlags::empty(), 0, size).expect("room on the disk");
         Self(())
     }
@@ -34,7 +44,7 @@ impl Pod {
     /// that is to stay must be [critical](super::Manifest::critical).
     #[track_caller]
     pub fn evict_by_pressure(&self) {
-        let _pressure = DiskPressure::apply();
+        let _pressure = DiskPressure::soft();
         wait_until(&format!("the kubelet to evict {}", self.name), || {
             let events = self.all_events();
             events.iter().any(|event| event.reason == "Evicted")

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 /// More would starve the kubelet, the pods and the clients on two cores.
-const SIDE_BY_SIDE: usize = 20;
+const SIDE_BY_SIDE: usize = 14;
 
 #[derive(Clone, PartialEq, Debug)]
 pub struct Claim {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Attempts, Manifest, Namespace, Pod, json, wait_for};
+use super::{Attempts, Manifest, Namespace, Pod, daemon, json, wait_for};
 
 const REPLICAS: usize = 2;
 const REQUESTS_A_SECOND: u32 = 100;
@@ -46,7 +46,7 @@ impl Deployment<'_> {
         })
     }
 
-    /// Returns when each pod that it replaced has gone and left its summary.
+    /// Returns when each pod that it replaced has gone, and any daemon has written its summary.
     #[track_caller]
     pub fn patch(&self, patch: &str) {
         let old = self.pods();
@@ -69,6 +69,8 @@ impl Deployment<'_> {
 fn wait_summarised(pods: &[Pod]) {
     for pod in pods {
         pod.wait_gone();
-        pod.wait_event("ShutdownSummary");
+        if daemon::is_installed() {
+            pod.wait_event("ShutdownSummary");
+        }
     }
 }

@@ -47,6 +47,7 @@ impl Namespace {
                 "--log.level=INFO",
                 "--log.noColor",
                 &format!("--entryPoints.web.address={address}"),
+                "--providers.kubernetesIngress.throttleDuration=2s",
                 &format!("--providers.kubernetesIngress.namespaces={name}"),
             ])
             .env("KUBECONFIG", format!("{NODE_FILES}/admin.conf"))

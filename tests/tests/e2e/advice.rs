@@ -198,8 +198,9 @@ fn a_drain_timeout_ends_the_kill_that_an_endless_stream_causes() {
 }
 
 #[test]
+#[ignore = "needs the node to itself, to stop nginx within Traefik's 2 s: `cargo xtask test --full` runs it"]
 fn the_advised_sleep_ends_the_errors_of_traefik() {
-    let node = Lease::shared();
+    let node = Lease::exclusive(json!({}));
     let manifest = web("web", nginx());
     let lingering = manifest.clone().with(side()).grace(8);
     let pods = node.start_all([lingering, manifest.named("other")]);
@@ -207,7 +208,7 @@ fn the_advised_sleep_ends_the_errors_of_traefik() {
         let proxy = node.traefik("web", serving);
         let client = proxy.steady("/", 100);
         client.wait_for(20, Outcome::Answered(200));
-        // Traefik applies one change in 2 s, so it is late with the one that follows this.
+        // Traefik looks at the cluster once in 2 s, so it is late with the change that follows this.
         node.kubectl(&["label", "service", "web", &format!("before-{}=", pod.name)]);
         pod.delete();
         pod.wait_gone();

@@ -27,7 +27,7 @@ fn draining(node: &Namespace, names: &[&str]) -> Vec<Pod> {
             .with(app().on_stop("stay"))
             .with(side())
             .service(8080)
-            .grace(75)
+            .grace(300)
     };
     let pods = node.start_all(names.iter().map(manifest));
     pods.iter().for_each(Pod::delete);
@@ -80,7 +80,7 @@ fn expect_each_withdrawn_once(node: &Namespace, pods: &[Pod]) {
 }
 
 #[test]
-fn refused_and_unanswered_patches_land_later_and_a_silent_watch_is_noticed() {
+fn refused_and_unanswered_patches_land_later() {
     let node = behind_proxy();
     let pods = draining(&node, &["throttled", "failing", "unanswered"]);
     let faults = [
@@ -88,8 +88,7 @@ fn refused_and_unanswered_patches_land_later_and_a_silent_watch_is_noticed() {
         Fault::Status(500, None),
         Fault::Silent,
     ];
-    PROXY.inject(POD_WATCH, Fault::Muted);
-    let (began, watches) = (Instant::now(), PROXY.exchanges(POD_WATCH).len());
+    let began = Instant::now();
     for (pod, fault) in pods.iter().zip(faults) {
         PROXY.inject(&patches_of(pod), fault);
         pod.tell(8080, "exit:0");
@@ -110,24 +109,44 @@ fn refused_and_unanswered_patches_land_later_and_a_silent_watch_is_noticed() {
     assert!(unanswered.len() >= 2, "{unanswered:?}");
     expect_each_withdrawn_once(&node, &pods);
 
-    wait_until("the silent watch to be replaced", || {
-        PROXY.exchanges(POD_WATCH).len() > watches
-    });
-    let errors = daemon::metrics();
-    for (call, error) in [
-        ("watch_pods", "timeout"),
-        ("patch_status", "timeout"),
-        ("patch_status", "throttled"),
-        ("patch_status", "server"),
-    ] {
-        assert!(
-            errors.sum(
-                "exitwatch_api_errors_total",
-                &[("call", call), ("error", error)]
-            ) >= 1.0,
-            "{call} {error}"
-        );
+    for error in ["timeout", "throttled", "server"] {
+        assert!(errors("patch_status", error) >= 1.0, "{error}");
     }
+}
+
+fn errors(call: &str, error: &str) -> f64 {
+    let labels = [("call", call), ("error", error)];
+    daemon::metrics().sum("exitwatch_api_errors_total", &labels)
+}
+
+/// The pod is made during the fault, so the daemon can know it only through a new watch.
+#[track_caller]
+fn expect_the_watch_replaced(within: Duration, fault: impl FnOnce()) {
+    let node = behind_proxy();
+    let watches = PROXY.exchanges(POD_WATCH).len();
+    fault();
+    let began = Instant::now();
+    let pods = draining(&node, &["web"]);
+    let renewal = wait_within(within, "the watch to be replaced", || {
+        PROXY.exchanges(POD_WATCH).get(watches).cloned()
+    });
+    println!("The watch was replaced after {:.0?}", renewal.at - began);
+    pods[0].tell(8080, "exit:0");
+    pods[0].wait_withdrawn("Exit");
+    assert_daemon_never_restarted();
+}
+
+#[test]
+#[ignore = "takes three minutes: `cargo xtask test --full` runs it"]
+fn a_silent_watch_is_replaced() {
+    let mute = || PROXY.inject(POD_WATCH, Fault::Muted);
+    expect_the_watch_replaced(Duration::from_secs(180), mute);
+}
+
+#[test]
+#[ignore = "needs the node to itself for a minute: `cargo xtask test --full` runs it"]
+fn a_connection_that_died_in_silence_is_replaced() {
+    expect_the_watch_replaced(Duration::from_secs(60), || PROXY.freeze_connections());
 }
 
 #[test]

@@ -153,6 +153,8 @@ fn a_missing_right_is_named_with_its_fix_and_a_rotated_token_is_picked_up() {
     );
     grant(&node, "patch", "pods/status");
     daemon.wait_readyz(200, "");
+    // At rest it would make no request for minutes.
+    proxy.inject("watch=true", Fault::Expired);
     wait_until("the new token to be used", || {
         proxy
             .exchanges("")

@@ -22,7 +22,7 @@ fn clients_stop_losing_requests_to_an_app_that_exited_or_closed_its_port() {
     let (exits, closes) = pods.split_at(2);
     let traffic = (node.traffic("web", exits), node.traffic("drain", closes));
 
-    let _pressure = DiskPressure::apply();
+    let _pressure = DiskPressure::soft();
     thread::scope(|scope| {
         scope.spawn(|| {
             expect_relief(&exits[0], "Exit", &traffic.0);

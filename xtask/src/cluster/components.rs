@@ -121,7 +121,7 @@ pub fn kubelet(options: &Options) -> Result<Command> {
         "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
         "eventBurst": 2000,
         "eventRecordQPS": 1000,
-        "evictionHard": {"memory.available": "1Mi"},
+        "evictionHard": {"memory.available": "1Mi", "nodefs.available": "10%"},
         "evictionMaxPodGracePeriod": eviction_grace,
         "evictionPressureTransitionPeriod": "1s",
         "evictionSoft": {"nodefs.available": "50%"},

@@ -28,7 +28,7 @@ pub use options::{Helm, Kubernetes, Options, ProxyMode, Runtime, name};
 pub use state::failures;
 pub use tools::Tools;
 
-use crate::image;
+use crate::{image, prerequisites};
 
 /// The node's name and address.
 const NAME: &str = "node1";
@@ -56,15 +56,12 @@ pub enum Action {
 pub fn run(action: Action) -> Result<ExitCode> {
     match action {
         Action::Up(options) => {
-            let node = Node::get(&options)?;
-            node.import(&image::built())?;
-            node.keep()?;
+            with_images(&options)?.keep()?;
         }
         Action::Down => node::down()?,
         Action::Run { options, command } => {
             let (program, args) = command.split_first().context("give a command to run")?;
-            let node = Node::get(&options)?;
-            node.import(&image::built())?;
+            let node = with_images(&options)?;
             let status = node.command(program)?.args(args).status()?;
             let code = status.code().and_then(|code| u8::try_from(code).ok());
             return Ok(code.map_or(ExitCode::FAILURE, ExitCode::from));
@@ -73,4 +70,11 @@ pub fn run(action: Action) -> Result<ExitCode> {
         Action::Boot(options) => boot::run(&options)?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn with_images(options: &Options) -> Result<Node> {
+    prerequisites::to_run(options)?;
+    let node = Node::get(options)?;
+    node.import(&image::built())?;
+    Ok(node)
 }

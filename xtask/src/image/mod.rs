@@ -20,6 +20,9 @@ pub const PAUSE: &str = "docker.io/library/pause:test";
 /// The arguments with which `ctr` hands a tarball to the kubelet.
 pub const IMPORT: [&str; 3] = ["--namespace=k8s.io", "images", "import"];
 
+/// For `cargo rustc`. They go to the last crate alone, so the dependencies of other builds are reused.
+pub const STATIC: [&str; 3] = ["--", "-Ctarget-feature=+crt-static", "-Cstrip=symbols"];
+
 #[derive(clap::Args)]
 pub struct Args {
     /// The cargo profile to build with
@@ -57,7 +60,7 @@ impl Profile {
 pub fn run(args: Args) -> Result<()> {
     let tarball = tarball();
     match args.binary {
-        Some(binary) => pack_daemon(&binary, &tarball)?,
+        Some(binary) => pack_daemon(&binary, "dev", &tarball)?,
         None => daemon(args.profile, &tarball)?,
     }
     let megabytes = fs::metadata(&tarball)?.len() as f64 / 1e6;
@@ -90,15 +93,15 @@ pub fn built() -> Vec<PathBuf> {
 }
 
 pub fn daemon(profile: Profile, destination: &Path) -> Result<()> {
-    pack_daemon(&static_binary("exitwatch", profile)?, destination)
+    pack_daemon(&static_binary("exitwatch", profile)?, "dev", destination)
 }
 
-fn pack_daemon(binary: &Path, destination: &Path) -> Result<()> {
+pub fn pack_daemon(binary: &Path, tag: &str, destination: &Path) -> Result<()> {
     ensure_static(binary)?;
     let config = json!({"Entrypoint": ["/exitwatch"], "Cmd": ["run"], "Env": ["PATH=/"]});
     Image::new(config)
         .program("exitwatch", binary)?
-        .write("docker.io/library/exitwatch:dev", destination)
+        .write(&format!("docker.io/library/exitwatch:{tag}"), destination)
 }
 
 /// The test workload: alone, with SIGQUIT as its stop signal, and beside a shell. Also the real
@@ -136,12 +139,11 @@ fn busybox() -> Result<PathBuf> {
     packages::debian_alone("busybox", &["busybox-static"])?.program("busybox")
 }
 
-/// The flag goes to the last crate alone, so the dependencies of other builds are reused.
 fn static_binary(package: &str, profile: Profile) -> Result<PathBuf> {
     cargo()
         .args(["rustc", "--package", package, "--bin", package])
-        .args(["--profile", profile.name(), "--"])
-        .args(["-Ctarget-feature=+crt-static", "-Cstrip=symbols"])
+        .args(["--profile", profile.name()])
+        .args(STATIC)
         .run()?;
     Ok(profile.output(package))
 }

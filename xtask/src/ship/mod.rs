@@ -1,7 +1,9 @@
-//! Gets exitwatch in each way that a user can, and sees each result withdraw a pod.
+//! Gets exitwatch in each way that a user can, and sees each result withdraw a pod. Then
+//! upgrades to it from the last release.
 
 mod dockerfile;
 mod trial;
+mod upgrade;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -40,7 +42,9 @@ pub fn run(args: &Args) -> Result<()> {
         plugin.arg("--version").run()?;
         trial::on_the_node(&node, way, &product(way).join("bin/exitwatch"))?;
     }
-    trial::by_chart(&node, &product("chart"), dockerfile::IMAGE)
+    let chart = product("chart").join(format!("exitwatch-{VERSION}.tgz"));
+    trial::by_chart(&node, &chart, dockerfile::IMAGE)?;
+    upgrade::run(&node, &chart, &format!("{}:dev", dockerfile::IMAGE))
 }
 
 fn product(name: &str) -> PathBuf {
@@ -85,6 +89,7 @@ fn build() -> Result<()> {
         .arg(product("chart"))
         .current_dir(&clone)
         .run()?;
+    upgrade::build()?;
     image::workloads()
 }
 

@@ -7,7 +7,6 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use super::VERSION;
 use crate::cluster::Node;
 use crate::shell::CommandExt;
 
@@ -26,14 +25,14 @@ pub fn on_the_node(node: &Node, name: &str, binary: &Path) -> Result<()> {
     verdict
 }
 
-pub fn by_chart(node: &Node, folder: &Path, image: &str) -> Result<()> {
+pub fn by_chart(node: &Node, chart: &Path, image: &str) -> Result<()> {
     let helm = |verb| -> Result<Command> {
         let mut helm = node.command("helm")?;
         helm.args([verb, "exitwatch", "--namespace=exitwatch"]);
         Ok(helm)
     };
     helm("install")?
-        .arg(folder.join(format!("exitwatch-{VERSION}.tgz")))
+        .arg(chart)
         .args(["--create-namespace", "--wait", PATIENCE])
         .arg(format!("--set=image.repository={image},image.tag=dev"))
         .read()?;
