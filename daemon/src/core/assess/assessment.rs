@@ -79,6 +79,7 @@ impl<'a> Assessment<'a> {
         let traffic = Traffic::of(pod, &containers, stop, has_port, sandbox_ended);
         let is_main = |at: usize| containers[at].role == Role::Main;
         let refused_calls = RefusedCalls::of(pod, &calls, is_main, stop.map(|stop| stop.began));
+        let node_shutdown_at = facts.node_shutdown.and_then(|node| node.reached(pod));
         let namespaces = facts.namespaces.as_ref();
         let mut assessment = Self {
             now,
@@ -98,8 +99,8 @@ impl<'a> Assessment<'a> {
             groups: roles.groups,
             port_checks,
             stop_in_progress,
-            stop_in_place: StopInPlace::of(facts, pod, stop_in_progress, now),
-            node_shutdown_at: facts.node_shutdown.and_then(|node| node.reached(pod)),
+            stop_in_place: StopInPlace::of(facts, pod, stop_in_progress, node_shutdown_at, now),
+            node_shutdown_at,
             mains_done,
             disputed: Vec::new(),
             valid_until: None,

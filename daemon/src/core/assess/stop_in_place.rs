@@ -32,13 +32,13 @@ impl StopInPlace {
         facts: &Facts,
         pod: &PodState,
         stop: Option<StopInProgress>,
+        node_reached: Option<Time>,
         now: Time,
     ) -> Option<Self> {
         if !facts.config.allows(Trigger::Stop) || pod.is_deleted() || pod.is_past() {
             return None;
         }
-        let reached = facts.node_shutdown.and_then(|node| node.reached(pod));
-        let by_node = reached.filter(|at| now < *at + pod.object.grace + KUBELET_LAGS_UP_TO);
+        let by_node = node_reached.filter(|at| now < *at + pod.object.grace + KUBELET_LAGS_UP_TO);
         let signals_since = stop.map(|stop| stop.since);
         by_node.or(signals_since)?;
         let services = Vec::from_iter(facts.services_of(pod));
