@@ -233,7 +233,7 @@ impl<'a> Assessment<'a> {
 
     /// The new exits, and those of an ending pod, whose last evidence can come later.
     pub fn exits_to_explain(&self) -> impl Iterator<Item = NewExit<'_>> {
-        let is_final = self.pod.is_deleted() || self.pod.is_past();
+        let is_final = self.pod.is_final();
         let ended = self.containers.iter().filter_map(ContainerView::exit);
         let reported = ended.filter(move |exit| is_final && exit.instance.exit_reported);
         self.new_exits().chain(reported).filter(NewExit::counts)

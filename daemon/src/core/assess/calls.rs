@@ -128,8 +128,8 @@ impl RefusedCalls {
         is_main: impl Fn(usize) -> bool,
         stop_began: Option<Time>,
     ) -> Self {
-        let is_final = pod.is_deleted() || pod.is_past();
-        let Some(began) = stop_began.filter(|_| is_final && pod.traffic.is_measuring()) else {
+        let is_measured = pod.is_final() && pod.traffic.is_measuring();
+        let Some(began) = stop_began.filter(|_| is_measured) else {
             return Self::Unmeasured;
         };
         let Some(reading) = pod.traffic.reading(Moment::Last) else {

@@ -35,7 +35,7 @@ impl StopInPlace {
         node_reached: Option<Time>,
         now: Time,
     ) -> Option<Self> {
-        if !facts.config.allows(Trigger::Stop) || pod.is_deleted() || pod.is_past() {
+        if !facts.config.allows(Trigger::Stop) || pod.is_final() {
             return None;
         }
         let by_node = node_reached.filter(|at| now < *at + pod.object.grace + KUBELET_LAGS_UP_TO);

@@ -58,7 +58,7 @@ impl Traffic {
         has_service_port: bool,
         sandbox_ended: Option<Time>,
     ) -> Self {
-        let is_final = has_service_port && (pod.is_deleted() || pod.is_past());
+        let is_final = has_service_port && pod.is_final();
         let Some(stop) = stop.filter(|stop| is_final && stop.how != Stop::Finished) else {
             return Self::NotApplicable;
         };

@@ -242,6 +242,11 @@ impl PodState {
         self.object.finished || self.removed_at.is_some()
     }
 
+    /// Whether it is deleted or past, so that no container's end is followed by a restart.
+    pub fn is_final(&self) -> bool {
+        self.is_deleted() || self.is_past()
+    }
+
     /// The grace period that its deletion or its spec states. The kubelet may allow less.
     pub fn stated_grace(&self) -> Duration {
         self.deletion.map_or(self.object.grace, |d| d.grace)

@@ -9,9 +9,8 @@ use crate::core::{
 
 /// A name or an address says whose an instance is only while no running pod has it too.
 pub fn question(facts: &Facts, pod: &PodState) -> Action {
-    let has_stopped = |other: &PodState| {
-        (other.is_deleted() || other.is_past()) && !other.long_running().any(|c| c.is_running())
-    };
+    let has_stopped =
+        |other: &PodState| other.is_final() && !other.long_running().any(|c| c.is_running());
     let own = &pod.object;
     let others = facts.pods.values();
     let others = others.filter(|other| other.object.id.uid != own.id.uid && !has_stopped(other));

@@ -187,8 +187,7 @@ fn last_exit(pod: &Assessment) -> Option<ContainerEnd> {
                 || (pod.pod.removed_at.is_some() && container.alive().is_none())
         }
     };
-    let is_final = pod.pod.is_deleted() || pod.pod.is_past();
-    (is_final && pod.long_running().all(is_over)).then_some(())?;
+    (pod.pod.is_final() && pod.long_running().all(is_over)).then_some(())?;
     let ends = pod.long_running().filter_map(|container| container.end);
     ends.max_by_key(|end| end.time.at)
 }
