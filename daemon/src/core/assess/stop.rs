@@ -56,14 +56,14 @@ impl PodStop {
         let all_told = all.all(|c| c.runtime_signal().is_some() || !c.is_running());
         let done = mains_done.filter(|done| first_signal.is_none_or(|signal| *done <= signal));
         // With one container, only the pod's end tells an eviction from a failed liveness probe.
-        let is_whole_pod = pod.is_past() || (all_told && long_running.clone().count() > 1);
+        let is_whole_pod = pod.is_past() || (all_told && long_running.count() > 1);
         match (done, first_signal) {
             (Some(done), _) if all_told => Some(stop(Stop::Finished, done, Start::AtTheLatest)),
             (_, Some(signal)) if is_whole_pod => {
                 Some(stop(Stop::Stopped, signal, Start::AtTheLatest))
             }
             _ if pod.is_past() => {
-                let last_exit = long_running.filter_map(|c| c.ended_at()).max()?;
+                let last_exit = pod.last_ended_at()?;
                 Some(stop(Stop::Stopped, last_exit, Start::Estimated))
             }
             _ => None,

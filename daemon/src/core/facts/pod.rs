@@ -175,6 +175,11 @@ impl PodState {
         self.containers.iter().filter(|c| c.spec.kind.lasts())
     }
 
+    /// The latest end among them, even if others still run.
+    pub fn last_ended_at(&self) -> Option<Time> {
+        self.long_running().filter_map(|c| c.ended_at()).max()
+    }
+
     /// Whether the spec, the annotation or the catalog says that this container is a sidecar.
     pub fn is_known_sidecar(&self, container: &ContainerState) -> bool {
         let all = self.containers.iter();

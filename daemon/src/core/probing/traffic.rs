@@ -146,8 +146,7 @@ fn next_poll(pod: &Assessment) -> Option<Time> {
 /// after that.
 fn network_is_gone(pod: &Assessment) -> Option<Time> {
     let is_over = pod.pod.is_final() && pod.long_running().all(|c| c.alive().is_none());
-    let last_exit = pod.long_running().filter_map(|c| c.ended_at()).max();
-    let last_exit = last_exit.filter(|_| is_over);
+    let last_exit = pod.pod.last_ended_at().filter(|_| is_over);
     let removed_after = |ended| pod.pod.removed_at.is_some_and(|at| at >= ended);
     if pod.pod.object.finished || last_exit.and(pod.sandbox_ended).is_some_and(removed_after) {
         return Some(pod.now);

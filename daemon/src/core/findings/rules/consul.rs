@@ -14,7 +14,6 @@ use crate::{
 pub fn stale_registration(pod: &Assessment) -> Vec<Finding> {
     let answer = pod.pod.registrations.as_ref();
     let answer = answer.filter(|(stale, _)| !stale.is_empty());
-    let last_exit = || pod.long_running().filter_map(|c| c.ended_at()).max();
     let finding = answer.and_then(|(stale, asked)| {
         let instances = stale
             .iter()
@@ -22,7 +21,7 @@ pub fn stale_registration(pod: &Assessment) -> Vec<Finding> {
         let what = format!(
             "Consul still lists {}, {} after the pod's last container exited",
             listed(instances),
-            spoken(asked.since(last_exit()?)),
+            spoken(asked.since(pod.pod.last_ended_at()?)),
         );
         let fix = Fix::AdviceAndCommands(
             "deregister only once whatever registers the pod has stopped".into(),
