@@ -185,13 +185,18 @@ impl<'a> Assessment<'a> {
         open.any(|listener| self.carries_traffic(container, listener.port))
     }
 
-    /// When the container lost its last such listener, by closing it or by exiting.
-    pub fn stopped_listening(&self, container: &ContainerView) -> Option<Time> {
+    /// When the container closed its last such listener, if it has none left.
+    pub fn closed_last_listener(&self, container: &ContainerView) -> Option<Time> {
         let closed = container.listeners().closed();
         let closed = closed.filter(|(port, _)| self.carries_traffic(container, *port));
         let last_closed = closed.map(|(_, at)| at).max();
-        let last_closed = last_closed.filter(|_| !self.has_traffic_listener(container));
-        last_closed.or(container.ended_at())
+        last_closed.filter(|_| !self.has_traffic_listener(container))
+    }
+
+    /// When the container lost its last such listener, by closing it or by exiting.
+    pub fn stopped_listening(&self, container: &ContainerView) -> Option<Time> {
+        let closed = self.closed_last_listener(container);
+        closed.or(container.ended_at())
     }
 
     /// The server that stopped listening first, and when.

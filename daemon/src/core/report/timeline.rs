@@ -100,9 +100,7 @@ pub fn timeline(
 }
 
 fn row(pod: &Assessment, container: &ContainerView, began: Time) -> ContainerTimeline {
-    let closed = container.listeners().closed();
-    let closed = closed.filter(|(port, _)| pod.carries_traffic(container, *port));
-    let last_closed = closed.map(|(_, at)| at).max();
+    let closed = pod.closed_last_listener(container);
     ContainerTimeline {
         name: container.name().into(),
         role: container.role,
@@ -112,9 +110,7 @@ fn row(pod: &Assessment, container: &ContainerView, began: Time) -> ContainerTim
             name: signal_name(sent.signal.number),
             ignored: sent.signal.ignored,
         }),
-        listener_closed_ms: last_closed
-            .filter(|_| !pod.has_traffic_listener(container))
-            .map(|at| at.millis_from(began)),
+        listener_closed_ms: closed.map(|at| at.millis_from(began)),
         exit: container.end.map(|end| ExitMark {
             at_ms: end.time.at.millis_from(began),
             code: end.code,
