@@ -51,6 +51,11 @@ impl ContainerView<'_> {
         sent.signal.from_runtime.then_some(sent.at)
     }
 
+    /// Whether it still runs after the runtime's stop signal.
+    pub fn is_being_stopped(&self) -> bool {
+        self.is_running() && self.runtime_signal().is_some()
+    }
+
     pub fn has_listened_on(&self, port: u16) -> bool {
         self.listeners().is_open(port) || self.listeners().closed_at(port).is_some()
     }

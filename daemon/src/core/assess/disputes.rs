@@ -72,8 +72,7 @@ impl Disputes<'_> {
 
     fn kubelets_verdict(&self, exited: Time, checks: &mut PortChecks) -> Verdict {
         // Before 1.32 an eviction can outlast the pod's own grace period.
-        let is_being_stopped = |c: &ContainerView| c.is_running() && c.runtime_signal().is_some();
-        if self.pod.is_deleted() || self.containers.iter().any(is_being_stopped) {
+        if self.pod.is_deleted() || self.containers.iter().any(|c| c.is_being_stopped()) {
             return STANDS;
         }
         // The kubelet publishes nothing while the API server is away, or a stop may be going on.

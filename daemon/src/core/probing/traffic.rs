@@ -78,11 +78,7 @@ fn may_call_each_other(pod: &Assessment) -> bool {
 
 /// The kernel begins to count at anyone's stop signal, so one that came to nothing must end that.
 fn is_stopping(pod: &Assessment, out: &mut Output) -> bool {
-    if pod.stop.is_some()
-        || pod
-            .long_running()
-            .any(|c| c.is_running() && c.runtime_signal().is_some())
-    {
+    if pod.stop.is_some() || pod.long_running().any(|c| c.is_being_stopped()) {
         return true;
     }
     let signals = pod
