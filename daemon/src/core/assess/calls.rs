@@ -1,12 +1,13 @@
 //! Which of a pod's containers call which, and the calls that were refused as the pod stopped.
 //! This settles labels and findings, and never a withdrawal.
 
+use super::owners::looks_like_an_app;
 use crate::{
     core::{
         facts::{ContainerState, PodState, WATCH_LAG},
         messages::Moment,
     },
-    model::{Kind, PortTraffic, Time},
+    model::{PortTraffic, Time},
 };
 
 /// Programs that mostly stand in front of an app, as their processes, containers and images are
@@ -90,16 +91,13 @@ pub fn add_apps_behind_proxies(pod: &PodState, calls: &[Call], is_main: &mut [bo
 
 /// Whether a Job's finished container used to call this one, which never called back.
 pub fn served_a_finished_job(pod: &PodState, calls: &[Call], callee: usize) -> bool {
-    let in_job = pod.object.owner.as_ref().is_some_and(|o| o.job.is_some());
     let has_finished = |container: &ContainerState| {
         let mut instances = container.instances.iter();
-        container.spec.kind == Kind::Regular
-            && !pod.is_known_sidecar(container)
-            && instances.any(|instance| instance.has_succeeded())
+        looks_like_an_app(pod, container) && instances.any(|instance| instance.has_succeeded())
     };
     let is_called = |from, to| calls.iter().any(|c| (c.caller, c.callee) == (from, to));
     let mut containers = pod.containers.iter().enumerate();
-    in_job
+    pod.is_in_job()
         && containers.any(|(caller, container)| {
             has_finished(container) && is_called(caller, callee) && !is_called(callee, caller)
         })

@@ -238,6 +238,10 @@ impl PodState {
             .is_some_and(|check| check.has_accepted)
     }
 
+    pub fn is_in_job(&self) -> bool {
+        self.object.owner.as_ref().is_some_and(|o| o.job.is_some())
+    }
+
     pub fn is_deleted(&self) -> bool {
         self.deletion.is_some()
     }

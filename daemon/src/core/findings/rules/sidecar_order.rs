@@ -125,9 +125,7 @@ pub fn lingering(pod: &Assessment) -> Vec<Finding> {
 }
 
 pub fn holds_job(pod: &Assessment) -> Vec<Finding> {
-    let owner = pod.pod.object.owner.as_ref();
-    let in_job = owner.is_some_and(|owner| owner.job.is_some());
-    let is_held = in_job && pod.mains_done.is_some() && pod.stop.is_none();
+    let is_held = pod.pod.is_in_job() && pod.mains_done.is_some() && pod.stop.is_none();
     let Some(done) = mains_ended(pod, |time| Some(time.latest)).filter(|_| is_held) else {
         return Vec::new();
     };
