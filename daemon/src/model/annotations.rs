@@ -7,6 +7,7 @@ pub const SERVING_CONTAINERS: &str = "exitwatch.io/serving-containers";
 pub const SIDECARS: &str = "exitwatch.io/sidecars";
 pub const EXPECT_SIDECARS: &str = "exitwatch.io/expect-sidecars";
 pub const MODE: &str = "exitwatch.io/mode";
+pub(crate) const ANNOTATION_KEYS: [&str; 4] = [SERVING_CONTAINERS, SIDECARS, EXPECT_SIDECARS, MODE];
 
 /// How far exitwatch may go with a pod, from furthest to least.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,7 +53,7 @@ impl Annotations {
         if !domain.is_some_and(|domain| domain.eq_ignore_ascii_case("exitwatch.io")) {
             return Ok(());
         }
-        let key = [SERVING_CONTAINERS, SIDECARS, EXPECT_SIDECARS, MODE]
+        let key = ANNOTATION_KEYS
             .into_iter()
             .find(|known| known.eq_ignore_ascii_case(key))
             .ok_or_else(|| Unreadable::UnknownKey(key.to_owned()))?;

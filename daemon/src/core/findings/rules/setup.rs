@@ -9,8 +9,8 @@ use crate::{
         findings::finding::{Finding, Fix},
     },
     model::{
-        ANNOTATION_LIMIT, EXPECT_SIDECARS, Kind, MODE, Reason, SERVING_CONTAINERS, SIDECARS,
-        Unreadable, text::truncated, wording::listed,
+        ANNOTATION_KEYS, ANNOTATION_LIMIT, EXPECT_SIDECARS, Kind, MODE, Reason, SERVING_CONTAINERS,
+        SIDECARS, Unreadable, text::truncated, wording::listed,
     },
 };
 
@@ -38,10 +38,7 @@ pub fn invalid_annotation(pod: &Assessment) -> Vec<Finding> {
         _ if !is_in_use(pod) => None,
         Some(Unreadable::UnknownKey(key)) => Some((
             format!("{key:?} is not an annotation that exitwatch knows"),
-            format!(
-                "use one of {}",
-                listed([SERVING_CONTAINERS, SIDECARS, EXPECT_SIDECARS, MODE])
-            ),
+            format!("use one of {}", listed(ANNOTATION_KEYS)),
         )),
         Some(Unreadable::UnknownMode(mode)) => Some((
             format!("{MODE} is {:?}", truncated(mode, NAME_LIMIT)),
