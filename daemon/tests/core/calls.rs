@@ -5,10 +5,8 @@ use exitwatch::model::*;
 use crate::{
     findings::{assert_none, assert_notes},
     truth::Plan,
-    world::{SIGTERM, World, app, on_loopback, on_port, pod},
+    world::{DONE, SIGTERM, World, app, on_loopback, on_port, pod},
 };
-
-const DONE: Ending = Ending::Code(0);
 
 impl World {
     /// One container listens on the port, and a process of that name in another calls it.

@@ -7,10 +7,9 @@ use serde_json::json;
 
 use crate::{
     truth::Plan,
-    world::{SIGTERM, World, app, pod},
+    world::{DONE, SIGTERM, World, app, pod},
 };
 
-const DONE: Ending = Ending::Code(0);
 const SKEWS: [i64; 5] = [-3600, -40, 0, 40, 3600];
 
 fn deleted_with_skew(seconds: i64, plans: Vec<Plan>) -> World {

@@ -5,10 +5,8 @@ use serde_json::json;
 
 use crate::{
     truth::Plan,
-    world::{OtherEndpoints, SIGTERM, World, app, pod},
+    world::{DONE, OtherEndpoints, SIGTERM, World, app, pod},
 };
-
-const DONE: Ending = Ending::Code(0);
 
 fn measured(world: World) -> World {
     let mut world = world.port(8080);

@@ -10,14 +10,8 @@ use serde_json::{Value, json};
 
 use crate::{
     truth::{Plan, holds},
-    world::{SIGTERM, World, app, web},
+    world::{DONE, SIGTERM, World, app, pod, web},
 };
-
-const DONE: Ending = Ending::Code(0);
-
-fn pod(plans: Vec<Plan>) -> World {
-    World::new(plans, json!({}), |_| {})
-}
 
 /// The reason for which the deleted pod is withdrawn once that container has exited.
 fn after_exit_of(index: usize, world: World) -> Option<String> {

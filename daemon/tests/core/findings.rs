@@ -10,10 +10,9 @@ use serde_json::json;
 
 use crate::{
     truth::{Plan, UID},
-    world::{SIGTERM, World, app, on_loopback, on_port, pod, web},
+    world::{DONE, SIGTERM, World, app, on_loopback, on_port, pod, web},
 };
 
-const DONE: Ending = Ending::Code(0);
 const IGNORED: Signal = Signal {
     ignored: true,
     ..SIGTERM

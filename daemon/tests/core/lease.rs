@@ -8,10 +8,8 @@ use serde_json::json;
 
 use crate::{
     truth::Plan,
-    world::{SIGTERM, World, app, pod, web},
+    world::{DONE, SIGTERM, World, app, pod, web},
 };
-
-const DONE: Ending = Ending::Code(0);
 
 fn held(plans: Vec<Plan>, exits_only: bool) -> World {
     let mut world = pod(plans).port(8080);

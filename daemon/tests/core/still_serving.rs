@@ -6,10 +6,8 @@ use serde_json::json;
 
 use crate::{
     truth::Plan,
-    world::{SIGTERM, World, app, on_loopback, on_port, pod, web},
+    world::{DONE, SIGTERM, World, app, on_loopback, on_port, pod, web},
 };
-
-const DONE: Ending = Ending::Code(0);
 
 #[track_caller]
 fn assert_kept_until_exit_of(index: usize, mut world: World) {

@@ -21,6 +21,7 @@ pub use self::counters::OtherEndpoints;
 pub use self::node::{on_loopback, on_port};
 use crate::truth::{Container, Plan, UID, new_pod};
 
+pub const DONE: Ending = Ending::Code(0);
 pub const SIGTERM: Signal = Signal {
     number: 15,
     ignored: false,
