@@ -14,8 +14,8 @@ use crate::kernel::{
 };
 use crate::{clock, model::Time};
 
-const BPF_ANY: u64 = 0;
-const BPF_NOEXIST: u64 = 1;
+pub const BPF_ANY: u64 = 0;
+pub const BPF_NOEXIST: u64 = 1;
 /// Removing a key during a walk starts it afresh, so a walk needs a bound.
 const MAX_WALK: usize = 4 * MAX_CONTAINERS as usize;
 

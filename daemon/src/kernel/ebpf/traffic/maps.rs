@@ -14,14 +14,12 @@ use aya::{
 use crate::{
     clock,
     kernel::{
+        ebpf::maps::{BPF_ANY, BPF_NOEXIST},
         error::Error,
         traffic_abi::{ClosedPorts, Counts, Destination, MAX_MEMBERS, PodId, Route, ServicePort},
     },
     model::{PodTraffic, PortTraffic},
 };
-
-const BPF_ANY: u64 = 0;
-const BPF_NOEXIST: u64 = 1;
 
 /// A method that adds an entry returns false if its map is full.
 pub struct Maps {
