@@ -9,6 +9,9 @@ use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
 use terminal_size::{Width, terminal_size_of};
 
+/// How the commands print a time, for `strftime`.
+pub const DATE: &str = "%F %T UTC";
+
 #[derive(Clone, Copy)]
 pub struct Terminal {
     pub width: usize,

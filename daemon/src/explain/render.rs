@@ -6,11 +6,10 @@ use crate::{
         Note,
         timeline::{Grace, Timeline},
     },
-    terminal::{Ink, Terminal, seconds},
+    terminal::{DATE, Ink, Terminal, seconds},
 };
 
 const COMMAND: &str = ", run: ";
-const DATE: &str = "%F %T UTC";
 
 pub fn all(reports: &[Report], terminal: Terminal) -> String {
     let pods = reports.iter().map(|report| {

@@ -1,7 +1,7 @@
 //! `--fail-on`: judges each workload's latest revision, and never passes what was not measured.
 
 use super::{args::FailOn, fold::Report, table::revision_of, workload::Workload};
-use crate::model::wording::counted;
+use crate::{model::wording::counted, terminal::DATE};
 
 /// Each is its exit code.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -67,7 +67,7 @@ fn doubt(workload: &Workload, fail_on: FailOn) -> Option<String> {
     if let Some(at) = workload.blind_spots.superseded_at {
         return Some(format!(
             "a pod began to stop at {}, after every summary, and has left none. It is still stopping, or exitwatch did not see it.",
-            at.strftime("%F %T UTC"),
+            at.strftime(DATE),
         ));
     }
     (fail_on == FailOn::Lost && latest.measured == 0 && latest.unmeasured > 0).then(|| {
