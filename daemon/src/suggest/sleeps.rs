@@ -128,12 +128,7 @@ pub fn cover_with_grace(plan: &mut Plan) {
 /// Regular containers stop side by side, and then native sidecars stop one after another.
 fn grace_needed(plan: &Plan) -> u64 {
     let (mut longest, mut sidecars) = (0, 0_u64);
-    let recorded = plan
-        .evidence
-        .shutdowns
-        .iter()
-        .flat_map(|t| &t.containers)
-        .map(|c| &*c.name);
+    let recorded = all_records(plan).map(|c| &*c.name);
     let live = plan
         .workload
         .containers(List::Containers)
@@ -173,11 +168,11 @@ fn in_seconds(ms: i64) -> u64 {
     whole_seconds(Duration::from_millis(ms.max(0).unsigned_abs()))
 }
 
+fn all_records<'a>(plan: &'a Plan) -> impl Iterator<Item = &'a Container> {
+    let shutdowns = plan.evidence.shutdowns.iter();
+    shutdowns.flat_map(|timeline: &Timeline| &timeline.containers)
+}
+
 fn records<'a>(plan: &'a Plan, name: &'a str) -> impl Iterator<Item = &'a Container> {
-    let all = plan
-        .evidence
-        .shutdowns
-        .iter()
-        .flat_map(|timeline: &Timeline| &timeline.containers);
-    all.filter(move |record| record.name == name)
+    all_records(plan).filter(move |record| record.name == name)
 }
