@@ -24,12 +24,9 @@ impl Hook {
         match words(&hook["exec"]["command"])[..] {
             _ if hook.is_null() => Self::None,
             [shell, flags, script] if is_shell(shell) && flags.ends_with('c') => {
-                let (first, rest) = script.trim().split_at(
-                    script
-                        .trim()
-                        .find([';', '&', '\n'])
-                        .unwrap_or(script.trim().len()),
-                );
+                let script = script.trim();
+                let end = script.find([';', '&', '\n']).unwrap_or(script.len());
+                let (first, rest) = script.split_at(end);
                 let in_background = rest.starts_with('&') && !rest.starts_with("&&");
                 match sleep_of(&Vec::from_iter(first.split_whitespace())) {
                     Some(seconds) if matches!(rest, "" | ";") => Self::Sleep(seconds),
