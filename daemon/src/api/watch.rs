@@ -234,14 +234,13 @@ impl<W: Watched> Watch<W> {
 
     /// Reports a failure, and returns how long the server asked us to wait.
     fn failed(&mut self, verb: &str, error: &Error) -> Duration {
+        let has_expired = error.code() == Some(410);
         // A version from the future means that etcd was restored.
-        if error.has_cause("ResourceVersionTooLarge")
-            || (verb == "list" && error.code() == Some(410))
-        {
+        if error.has_cause("ResourceVersionTooLarge") || (verb == "list" && has_expired) {
             (self.version, self.listed) = (ANY_VERSION.into(), false);
         }
-        self.listed &= error.code() != Some(410) && !matches!(error, Error::Unreadable(_));
-        if error.code() == Some(410) {
+        self.listed &= !has_expired && !matches!(error, Error::Unreadable(_));
+        if has_expired {
             tracing::info!(resource = W::RESOURCE, "the watch expired; listing again");
         } else {
             let problem = error.explain(verb, W::RESOURCE);
