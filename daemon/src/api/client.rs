@@ -2,7 +2,7 @@
 
 use std::{
     path::Path,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
@@ -90,13 +90,13 @@ impl Client {
         let signed = signed
             .await
             .map_err(|error| Error::Network(format!("no credentials: {}", with_causes(&*error))))?;
-        let headers = signed.body().headers().clone();
-        *self
-            .0
-            .credentials
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner) = headers;
+        *self.credentials() = signed.body().headers().clone();
         Ok(())
+    }
+
+    fn credentials(&self) -> MutexGuard<'_, HeaderMap> {
+        let locked = self.0.credentials.lock();
+        locked.unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(super) async fn get(&self, path: &str) -> Result<ReplyBody, Error> {
@@ -150,12 +150,7 @@ impl Client {
             .body(body)
             .map_err(Error::network)?;
         let headers = request.headers_mut();
-        *headers = self
-            .0
-            .credentials
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .clone();
+        *headers = self.credentials().clone();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
         headers.insert(ACCEPT, HeaderValue::from_static(JSON));
         headers.insert(
