@@ -1,8 +1,8 @@
 //! Chooses the core's next input, so that no source can starve another.
 //!
 //! A patch's reply always goes first. The other sources take turns in rounds: a batch of kernel
-//! reports, the timer, one answer from a probe or Consul, one watch update, and then the thread's
-//! other tasks and its I/O driver.
+//! reports, the timer, one answer to a question of the core's, one watch update, and then the
+//! thread's other tasks and its I/O driver.
 
 mod answers;
 mod reports;
@@ -30,7 +30,7 @@ const REPORTS_PER_ROUND: u32 = 64;
 #[derive(Default)]
 pub struct Replies {
     pub patches: JoinSet<Input>,
-    /// From probes and Consul.
+    /// From probes, Consul, lists of endpoints and the counters of traffic.
     pub answers: JoinSet<Input>,
 }
 
