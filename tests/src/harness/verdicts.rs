@@ -32,6 +32,16 @@ impl Pod {
         state
     }
 
+    /// Ends a container with `script`, and waits for the withdrawal. The kubelet hears of the exit
+    /// only then, since on a busy node it could be first. A running exec would block the exit.
+    #[track_caller]
+    pub fn expect_withdrawn_at_exit(&self, container: &str, port: u16, script: &str) {
+        self.while_runtime_paused(container, || {
+            self.tell(port, script);
+            self.wait_withdrawn("Exit");
+        });
+    }
+
     /// The change with which it first stopped serving, in whichever Service showed it first.
     #[track_caller]
     pub fn wait_not_serving(&self) -> Endpoint {

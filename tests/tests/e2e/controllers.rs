@@ -121,9 +121,8 @@ fn a_job_behind_a_service_completes() {
     let worker = node.wait_pods("batch", 1).remove(0);
     worker.wait_ready();
     worker.wait_serving();
-    worker.tell(8080, "exit:0");
 
-    worker.wait_withdrawn("Exit");
+    worker.expect_withdrawn_at_exit("app", 8080, "exit:0");
     node.kubectl(&[
         "wait",
         "job/batch",

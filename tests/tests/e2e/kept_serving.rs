@@ -18,8 +18,13 @@ fn web(app: Container, side: Container) -> Manifest {
 pub fn expect_kept_until_exit(web: &Pod, container: &str, port: u16) {
     assert!(web.answers(port));
     assert!(web.state().ready(), "the pod is no longer Ready");
-    web.tell(port, "exit:0");
-    web.wait_withdrawn("Exit");
+    // In a deleted pod the kubelet publishes no exit, and a hook may still be running.
+    if cluster::get(&web.path())["metadata"]["deletionTimestamp"].is_null() {
+        web.expect_withdrawn_at_exit(container, port, "exit:0");
+    } else {
+        web.tell(port, "exit:0");
+        web.wait_withdrawn("Exit");
+    }
     web.assert_not_withdrawn_before(web.wait_report(container, "exit"));
 }
 

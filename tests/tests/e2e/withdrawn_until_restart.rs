@@ -39,7 +39,7 @@ fn expect_round_trips(node: &Lease) {
             .service(8080),
         pod("hangs").with(watched).with(side()).service(8080),
     ]);
-    pods[0].tell(8080, "segfault");
+    pods[0].expect_withdrawn_at_exit("app", 8080, "segfault");
     pods[1].tell(8080, "unready");
     for web in &pods {
         web.wait_withdrawn("Exit");
