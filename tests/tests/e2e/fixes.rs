@@ -65,7 +65,9 @@ fn a_grace_period_that_covers_the_hook_ends_the_overrun() {
     let hooked = web(app()
         .pre_stop(exec_action("sleep:8000"))
         .on_stop("sleep:3000,exit:0"));
-    let pods = start(&node, hooked.clone().grace(5), hooked.grace(60));
+    // No exporter: the hook would be timed from its signal, which a busy runtime sends late.
+    let manifests = [hooked.clone().grace(5), hooked.grace(60).named("fixed")];
+    let pods: [Pod; 2] = node.start_all(manifests).try_into().ok().unwrap();
     expect_cured(
         &pods,
         "PreStopOverran",
