@@ -62,9 +62,10 @@ fn a_time_limit_ends_the_deadline_kill() {
 #[test]
 fn a_grace_period_that_covers_the_hook_ends_the_overrun() {
     let node = Lease::shared();
+    // The drain outlasts the 2 s that follow an overrun, and a busy runtime's delay in killing.
     let hooked = web(app()
         .pre_stop(exec_action("sleep:8000"))
-        .on_stop("sleep:3000,exit:0"));
+        .on_stop("sleep:7000,exit:0"));
     // No exporter: the hook would be timed from its signal, which a busy runtime sends late.
     let manifests = [hooked.clone().grace(5), hooked.grace(60).named("fixed")];
     let pods: [Pod; 2] = node.start_all(manifests).try_into().ok().unwrap();
