@@ -47,12 +47,26 @@ fn delete_behind_balancer(node: &Namespace, pod: &Pod) -> Attempts {
     client.stop_after(BALANCER_LAG).to(pod)
 }
 
+/// As behind a balancer whose lag outlasts the pod, however slowly a busy kubelet stops it.
+fn delete_under_endless_traffic(_: &Namespace, pod: &Pod) -> Attempts {
+    let client = steady(pod.address(8080), "/", 20);
+    client.wait_for(1, Outcome::Answered(200));
+    pod.delete();
+    pod.wait_gone();
+    client.stop()
+}
+
 #[track_caller]
-fn expect_sleep_to_cure(app: Container, grace: u32, says: &[&str]) -> String {
+fn expect_sleep_to_cure(
+    app: Container,
+    grace: u32,
+    delete_faulty: fn(&Namespace, &Pod) -> Attempts,
+    says: &[&str],
+) -> String {
     let node = Lease::shared();
     let manifest = web("web", app.clone()).grace(grace);
     let pods = node.start_all([manifest.clone(), manifest.named("other")]);
-    let attempts = delete_behind_balancer(&node, &pods[0]);
+    let attempts = delete_faulty(&node, &pods[0]);
     assert_eq!(count(&pods[0], "refused"), attempts.count(Outcome::Refused));
     let note = expect_note(&pods[0], "ConnectionsRefused", says).note;
 
@@ -64,7 +78,8 @@ fn expect_sleep_to_cure(app: Container, grace: u32, says: &[&str]) -> String {
 #[test]
 fn a_sleep_past_a_complete_tail_ends_the_refusals() {
     let slow_to_exit = app().on_stop("close,sleep:9000,exit:0");
-    let note = expect_sleep_to_cure(slow_to_exit, 14, &["terminationGracePeriodSeconds: "]);
+    let says = ["terminationGracePeriodSeconds: "];
+    let note = expect_sleep_to_cure(slow_to_exit, 14, delete_behind_balancer, &says);
     assert!(!note.contains("at least"), "{note}");
 }
 
@@ -72,7 +87,8 @@ fn a_sleep_past_a_complete_tail_ends_the_refusals() {
 fn a_clearly_longer_sleep_ends_the_refusals_of_an_incomplete_tail() {
     let too_short = app().pre_stop_sleep(1);
     let app = too_short.on_stop("close,sleep:500,exit:0");
-    expect_sleep_to_cure(app, 60, &["at least", "measure again"]);
+    let says = ["at least", "measure again"];
+    expect_sleep_to_cure(app, 60, delete_under_endless_traffic, &says);
 }
 
 #[test]
