@@ -116,6 +116,10 @@ fn it_withdraws_a_pod_and_stops_cleanly_on_sigterm() {
     let web = node.start(pod("web").with(app()).with(side()).service(8080));
     web.delete();
     web.wait_withdrawn("Exit");
+    // The line follows the patch's reply, for which a daemon that is stopping does not wait.
+    wait_until("the withdrawal to be logged", || {
+        daemon.log().contains(" withdrawn ")
+    });
 
     kill_process(Pid::from_child(&daemon.process), Signal::TERM).unwrap();
     assert_eq!(
