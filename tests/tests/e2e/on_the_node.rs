@@ -149,12 +149,9 @@ fn a_missing_right_is_named_with_its_fix_and_a_rotated_token_is_picked_up() {
 
     grant(&node, "watch", "pods,services,namespaces");
     grant(&node, "create", "events.events.k8s.io");
-    daemon.wait_readyz(503, "may not patch pods/status. Fix: grant");
-    assert!(
-        daemon
-            .log()
-            .contains("may not patch pods/status. Fix: grant")
-    );
+    let problem = "may not patch pods/status. Fix: grant";
+    daemon.wait_readyz(503, problem);
+    wait_until("the log to say so", || daemon.log().contains(problem));
     grant(&node, "patch", "pods/status");
     daemon.wait_readyz(200, "");
     // At rest it would make no request for minutes.
