@@ -72,7 +72,9 @@ fn elsewhere(node: &Lease, name: &str) -> Pod {
     let manifest = pod(name)
         .with(app())
         .with_native_sidecar(container("proxy"));
-    node.create(manifest.grace(600).spec(json!({"nodeName": "elsewhere"})))
+    // Such a node's pods are all collected 40 s after the first is seen, so no two tests share one.
+    let absent = format!("elsewhere-{}", node.name);
+    node.create(manifest.grace(600).spec(json!({"nodeName": absent})))
 }
 
 #[test]
