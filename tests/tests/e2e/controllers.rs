@@ -90,6 +90,8 @@ fn evictions_keep_to_a_disruption_budget() {
     for pod in &pods {
         wait_until("the budget to allow an eviction", || evict(pod));
     }
+    // One watch delivers both, so the record then has all that came before this eviction.
+    let second_evicted = pods[1].wait_seen("to be deleted", PodState::deleting).at;
     let replacement = node
         .wait_pods("web", 3)
         .into_iter()
@@ -98,7 +100,6 @@ fn evictions_keep_to_a_disruption_budget() {
         .filter_map(|pod| pod.history().into_iter().find(PodState::ready))
         .map(|s| s.at)
         .min();
-    let second_evicted = pods[1].wait_seen("to be deleted", PodState::deleting).at;
     assert!(
         first_ready.is_some_and(|ready| ready < second_evicted),
         "the budget was not kept"
