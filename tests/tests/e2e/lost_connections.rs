@@ -93,10 +93,13 @@ fn a_pod_on_the_host_network_is_counted_by_its_own_port() {
 #[test]
 fn a_call_to_a_sidecar_that_has_left_is_no_clients_loss() {
     let node = Lease::shared();
-    let needy = app().on_stop("sleep:3000,get:127.0.0.1:5432/,exit:0");
-    let pod = node.start(web("web", needy).with(container("proxy").listen("127.0.0.1:5432")));
-    pod.wait_report("proxy", "started");
+    let proxy = container("proxy").listen("127.0.0.1:5432");
+    let manifest = web("web", app().on_stop("stay"));
+    let pod = node.start(manifest.with(proxy.on_stop("close,exit:0")));
     pod.delete();
+    pod.wait_report("app", "signal");
+    pod.wait_report("proxy", "exit");
+    pod.tell(8080, "get:127.0.0.1:5432/,exit:0");
     assert_eq!((count(&pod, "in_pod"), count(&pod, "refused")), (1, 0));
     assert_eq!(traffic(&pod)["result"], "clean");
 }
