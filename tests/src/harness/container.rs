@@ -117,6 +117,12 @@ impl Container {
             .set(json!({"readinessProbe": probe}))
     }
 
+    /// A startup probe. It holds back other probes and, in a native sidecar, later containers.
+    pub fn started_when_listening(self, port: u16) -> Self {
+        let up = json!({"tcpSocket": {"port": port}, "periodSeconds": 1, "failureThreshold": 90});
+        self.set(json!({"startupProbe": up}))
+    }
+
     pub fn pre_stop(self, hook: Value) -> Self {
         self.set(json!({"lifecycle": {"preStop": hook}}))
     }

@@ -57,10 +57,9 @@ pub fn run_job(node: &Namespace, manifest: Manifest) -> Pod {
 
 /// A Job that is over in milliseconds, once its native sidecar is ready for a signal.
 fn brief_job(name: &str, sidecar: &str, on_stop: &str) -> Manifest {
-    let up = json!({"tcpSocket": {"port": 5432}, "periodSeconds": 1, "failureThreshold": 90});
     let proxy = container(sidecar).listen(5432).on_stop(on_stop);
     pod(name)
-        .with_native_sidecar(proxy.set(json!({"startupProbe": up})))
+        .with_native_sidecar(proxy.started_when_listening(5432))
         .with(container(name).on_start("exit:0"))
 }
 

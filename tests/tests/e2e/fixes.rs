@@ -132,11 +132,10 @@ fn an_exec_hook_reaches_a_loopback_port() {
 #[test]
 fn a_native_sidecar_lets_the_job_complete() {
     let node = Lease::shared();
-    let up = json!({"tcpSocket": {"port": 5432}, "periodSeconds": 1, "failureThreshold": 90});
     let proxy = || {
         container("alloydb-auth-proxy")
             .listen(5432)
-            .set(json!({"startupProbe": up}))
+            .started_when_listening(5432)
     };
     let job = |name| pod(name).with(container("work").on_start("exit:0"));
     let held = run_job(&node, job("held").with(proxy()));

@@ -46,9 +46,9 @@ fn a_liveness_kill_is_put_down_to_the_probes_own_grace_period() {
     ] {
         liveness[field] = json!(value);
     }
-    let startup = json!({"tcpSocket": {"port": 8080}, "periodSeconds": 1, "failureThreshold": 90});
-    let probes = json!({"livenessProbe": liveness, "startupProbe": startup});
-    let web = node.start(pod("web").with(app().on_stop("stay").set(probes)).grace(60));
+    let app = app().on_stop("stay").started_when_listening(8080);
+    let probed = app.set(json!({"livenessProbe": liveness}));
+    let web = node.start(pod("web").with(probed).grace(60));
     web.tell(8080, "unready");
     found(
         &node,

@@ -105,16 +105,11 @@ fn our_verdict(ip: IpAddr, probe: &Value) -> Verdict {
 
 /// Servers that are up before any regular container starts, and so before any probe of theirs.
 fn targets() -> Manifest {
-    let answers = |port: u16| {
-        let probe =
-            json!({"tcpSocket": {"port": port}, "periodSeconds": 1, "failureThreshold": 90});
-        json!({"startupProbe": probe})
-    };
     let unready = container("unready").listen(UNREADY).on_start("unready");
     let server = container("server").listen(PLAIN).listen_tls(TLS);
     pod("targets")
-        .with_native_sidecar(unready.set(answers(UNREADY)))
-        .with_native_sidecar(server.set(answers(PLAIN)))
+        .with_native_sidecar(unready.started_when_listening(UNREADY))
+        .with_native_sidecar(server.started_when_listening(PLAIN))
 }
 
 fn probing(name: &str, probe: &Value) -> Container {
