@@ -320,6 +320,7 @@ fn when_a_liveness_probe_restarts_its_sidecar() {
         app(),
         container("side")
             .listen(9000)
+            .started_when_listening(9000)
             .set(json!({"livenessProbe": liveness})),
     ));
     web.tell(9000, "unready");

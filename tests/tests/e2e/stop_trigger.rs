@@ -15,6 +15,7 @@ fn serves_on(name: &str) -> Manifest {
     let liveness = json!({"httpGet": {"port": 8080, "path": "/ready"}, "periodSeconds": 1, "timeoutSeconds": 10, "failureThreshold": 1});
     let app = app()
         .on_stop("stay")
+        .started_when_listening(8080)
         .set(json!({"livenessProbe": liveness}));
     pod(name).with(app).service(8080).grace(120)
 }
