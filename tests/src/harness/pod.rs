@@ -204,6 +204,15 @@ impl Pod {
         wait_for(&what, || self.reports(container, event).first().copied())
     }
 
+    /// Waits until a workload has accepted `count` connections, such as probes, after that time.
+    #[track_caller]
+    pub fn wait_connections(&self, container: &str, after: SystemTime, count: usize) {
+        wait_until(&format!("{count} connections to {container}"), || {
+            let connections = self.reports(container, "connection");
+            connections.iter().filter(|&&at| at > after).count() >= count
+        });
+    }
+
     /// The first version, past or future, that passes. `what` follows the pod's name.
     #[track_caller]
     pub fn wait_seen(&self, what: &str, check: impl Fn(&PodState) -> bool) -> PodState {

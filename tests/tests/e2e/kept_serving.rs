@@ -41,14 +41,7 @@ pub fn act(web: &Pod, port: u16, script: &str) {
 /// Waits until `app` has had `count` more connections, which in these pods are probes.
 #[track_caller]
 fn wait_probes(web: &Pod, count: usize) {
-    let since = SystemTime::now();
-    wait_until("app to be probed", || {
-        web.reports("app", "connection")
-            .iter()
-            .filter(|&&at| at > since)
-            .count()
-            >= count
-    });
+    web.wait_connections("app", SystemTime::now(), count);
 }
 
 #[track_caller]

@@ -19,11 +19,7 @@ fn behind(proxy: Container, on_stop: &str) -> Manifest {
 /// exitwatch trusts a failure only after a pass of its own, so let it have one.
 #[track_caller]
 fn wait_probed(pod: &Pod, container: &str, after: SystemTime, times: usize) {
-    let after = after + Duration::from_secs(1);
-    wait_until("the container to be probed", || {
-        let connections = pod.reports(container, "connection");
-        connections.iter().filter(|&&at| at > after).count() >= times
-    });
+    pod.wait_connections(container, after + Duration::from_secs(1), times);
 }
 
 #[test]

@@ -48,10 +48,7 @@ fn a_proxy_whose_app_has_exited_is_withdrawn_by_its_probe() {
     pod.delete();
     // A failure counts only if the probe still passed a second after the signal.
     let later = pod.wait_report("proxy", "signal") + Duration::from_secs(2);
-    wait_until("the proxy to be probed", || {
-        let connections = pod.reports("proxy", "connection");
-        connections.iter().filter(|&&at| at > later).count() >= 3
-    });
+    pod.wait_connections("proxy", later, 3);
     pod.tell(8080, "sleep:500,exit:0");
     expect_out_while_the_kubelet_shows_it_running(&pod, "Probe");
 }
