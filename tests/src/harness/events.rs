@@ -63,6 +63,12 @@ impl Pod {
             events.find(|event| event.reason == reason)
         })
     }
+
+    /// The `traffic` of its timeline, once it has stopped.
+    #[track_caller]
+    pub fn traffic(&self) -> Value {
+        self.wait_event("ShutdownSummary").timeline["traffic"].take()
+    }
 }
 
 impl Namespace {

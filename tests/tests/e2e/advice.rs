@@ -5,7 +5,7 @@ use std::time::Duration;
 use exitwatch_tests::harness::*;
 
 use crate::findings::{all_findings, expect_note};
-use crate::lost_connections::{count, traffic, web};
+use crate::lost_connections::{count, web};
 
 const BALANCER_LAG: Duration = Duration::from_secs(3);
 
@@ -35,7 +35,7 @@ pub fn expect_clean(pod: &Pod, attempts: &Attempts) {
         attempts.answered() > 0 && attempts.lost() == 0,
         "{attempts:?}"
     );
-    assert_eq!(traffic(pod)["result"], "clean");
+    assert_eq!(pod.traffic()["result"], "clean");
     assert_eq!(all_findings(pod), [""; 0]);
 }
 
@@ -110,7 +110,7 @@ fn a_second_replica_ends_the_refusals_that_no_sleep_could() {
     }
     let says = ["no other ready endpoint", "no preStop sleep", "add one"];
     expect_note(&pods[0], "ConnectionsRefused", &says);
-    assert_eq!(traffic(&pods[1])["result"], "clean");
+    assert_eq!(pods[1].traffic()["result"], "clean");
     let [alone, pair] = clients.map(Client::stop);
     assert!(alone.lost() > 0 && pair.lost() == 0, "{alone:?} {pair:?}");
 }
@@ -243,7 +243,7 @@ fn the_advised_sleep_ends_the_errors_of_traefik() {
     let fixed = [node.start(as_advised(nginx(), &note))];
     let attempts = delete_behind_traefik(&fixed[0], &fixed).stop();
     assert_eq!(attempts.server_errors(), 0);
-    assert_eq!(traffic(&fixed[0])["result"], "clean");
+    assert_eq!(fixed[0].traffic()["result"], "clean");
 }
 
 #[test]

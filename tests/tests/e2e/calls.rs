@@ -4,7 +4,7 @@ use exitwatch_tests::harness::*;
 
 use crate::advice::{expect_clean, number_after};
 use crate::findings::{all_findings, counted, expect_note, found, run_job};
-use crate::lost_connections::{count, traffic, web};
+use crate::lost_connections::{count, web};
 
 #[test]
 fn a_backend_that_leaves_before_its_nginx_is_main_and_is_told_to_sleep() {
@@ -31,7 +31,7 @@ fn a_backend_that_leaves_before_its_nginx_is_main_and_is_told_to_sleep() {
     let refused = count(&faulty, "proxied");
     assert!((1..=errors).contains(&refused), "{refused} of {errors}");
     assert!(note.contains(&format!(" {refused} call")), "{note}");
-    assert_eq!(traffic(&faulty)["result"], "lossy");
+    assert_eq!(faulty.traffic()["result"], "lossy");
 
     let seconds = number_after("a preStop sleep of ", &note).unwrap();
     let fixed = node.start(behind_nginx("fixed", backend.pre_stop_sleep(seconds)));

@@ -8,15 +8,9 @@ const LOST: &str = "exitwatch_lost_connections_total";
 const SHUTDOWNS: &str = "exitwatch_shutdowns_total";
 const SURELY_ARRIVED_WITHIN: Duration = Duration::from_millis(100);
 
-/// The `traffic` of a stopped pod's timeline.
-#[track_caller]
-pub fn traffic(pod: &Pod) -> Value {
-    pod.wait_event("ShutdownSummary").timeline["traffic"].take()
-}
-
 #[track_caller]
 pub fn count(pod: &Pod, kind: &str) -> usize {
-    let traffic = traffic(pod);
+    let traffic = pod.traffic();
     let count = traffic[kind].as_u64();
     count.unwrap_or_else(|| panic!("no {kind} in {traffic}")) as usize
 }
@@ -52,7 +46,7 @@ fn refusals_are_exact_and_leave_out_the_kubelets_probes() {
     let pod = node.start(web("web", closes_early(8080)));
     expect_refusals_exact(&node, &pod);
     node.wait_metric(SHUTDOWNS, &[("result", "lossy")], 1);
-    assert_eq!(traffic(&pod)["tail_complete"], false);
+    assert_eq!(pod.traffic()["tail_complete"], false);
     let note = pod.wait_event("ConnectionsRefused").note;
     assert!(note.contains("came for at least "), "{note}");
 }
@@ -101,7 +95,7 @@ fn a_call_to_a_sidecar_that_has_left_is_no_clients_loss() {
     pod.wait_report("proxy", "exit");
     pod.tell(8080, "get:127.0.0.1:5432/,exit:0");
     assert_eq!((count(&pod, "in_pod"), count(&pod, "refused")), (1, 0));
-    assert_eq!(traffic(&pod)["result"], "clean");
+    assert_eq!(pod.traffic()["result"], "clean");
 }
 
 #[test]

@@ -6,10 +6,6 @@ fn start(node: &Namespace, app: Container) -> Pod {
     node.start(pod("web").with(app).service(8080).grace(600).on_guest())
 }
 
-fn traffic(pod: &Pod) -> Value {
-    pod.wait_event("ShutdownSummary").timeline["traffic"].take()
-}
-
 #[test]
 fn refusals_are_exact_and_leave_out_the_kubelets_probes() {
     let node = Lease::shared();
@@ -22,7 +18,7 @@ fn refusals_are_exact_and_leave_out_the_kubelets_probes() {
     client.wait_for(25, Outcome::Refused);
     let refused = client.stop().count(Outcome::Refused);
     pod.tell(9000, "sleep:500,exit:0");
-    assert_eq!(traffic(&pod)["refused"], refused);
+    assert_eq!(pod.traffic()["refused"], refused);
     pod.wait_event("ConnectionsRefused");
 }
 
@@ -36,5 +32,5 @@ fn requests_that_are_cut_are_counted() {
     });
     pod.delete();
     let unanswered = client.finish().count(Outcome::Unanswered);
-    assert_eq!((unanswered, &traffic(&pod)["cut"]), (5, &json!(5)));
+    assert_eq!((unanswered, &pod.traffic()["cut"]), (5, &json!(5)));
 }
