@@ -4,7 +4,7 @@ use std::env;
 use std::ffi::OsString;
 use std::fs;
 use std::os::unix::fs::symlink;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
@@ -86,16 +86,20 @@ impl Tools {
     }
 }
 
-/// The links that Debian's `update-alternatives` would make on installation.
 fn iptables_names(debian: &Prefix) -> Result<Prefix> {
     packages::cached("iptables-names", |root| {
         let program = debian.program("xtables-nft-multi")?;
         fs::create_dir_all(root.join("bin"))?;
-        for family in ["iptables", "ip6tables"] {
-            for suffix in ["", "-save", "-restore"] {
-                symlink(&program, root.join(format!("bin/{family}{suffix}")))?;
-            }
-        }
-        Ok(())
+        link_iptables(&program, &root.join("bin"))
     })
+}
+
+/// The links that Debian's `update-alternatives` would make on installation.
+pub fn link_iptables(program: &Path, folder: &Path) -> Result<()> {
+    for family in ["iptables", "ip6tables"] {
+        for suffix in ["", "-save", "-restore"] {
+            symlink(program, folder.join(format!("{family}{suffix}")))?;
+        }
+    }
+    Ok(())
 }

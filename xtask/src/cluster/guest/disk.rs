@@ -11,6 +11,7 @@ use anyhow::{Context, Result};
 use super::services;
 use crate::cluster::options::Runtime;
 use crate::cluster::sandbox::{self, HOME};
+use crate::cluster::tools::link_iptables;
 use crate::packages::{self, Prefix};
 use crate::shell::{CommandExt, require};
 use crate::{emulator, image};
@@ -54,12 +55,7 @@ pub fn fetch() -> Result<(Prefix, Command)> {
         // The kubelet looks for the system bus there, and without it sees no shutdown.
         fs::remove_dir_all(root.join("var/run"))?;
         symlink("/run", root.join("var/run"))?;
-        for suffix in ["", "-save", "-restore"] {
-            for family in ["iptables", "ip6tables"] {
-                let link = root.join(format!("usr/sbin/{family}{suffix}"));
-                symlink("xtables-nft-multi", link)?;
-            }
-        }
+        link_iptables(Path::new("xtables-nft-multi"), &root.join("usr/sbin"))?;
         let mut depmod = packages::debian("kmod", &["kmod"])?.command("kmod")?;
         depmod.arg0("depmod");
         depmod.arg("--basedir").arg(root).arg(release(root)?).run()
