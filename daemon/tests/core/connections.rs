@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::{
     truth::Plan,
-    world::{DONE, OtherEndpoints, SIGTERM, World, app, pod},
+    world::{DONE, OtherEndpoints, SIGTERM, World, app, on_port, pod},
 };
 
 fn measured(world: World) -> World {
@@ -367,5 +367,50 @@ fn observe_mode_counts_what_a_withdrawal_could_have_saved() {
         assert!(world.note(Reason::WouldWithdraw).contains(&says), "{says}");
         assert!(world.note(Reason::ShutdownSummary).contains(&says));
         assert_eq!(counts(&world).could_have_saved, Some(saved));
+    }
+}
+
+#[test]
+fn a_service_of_the_pods_own_does_not_cost_a_shared_one_its_sleep() {
+    let own = json!({"ports": [{"port": 8080}]});
+    let world = refusing(
+        measured(pod(vec![app()]).service("lone", own)),
+        1000,
+        50,
+        30,
+    );
+    let says = [
+        "Service lone had no other ready endpoint",
+        "other Services",
+        "sleep of",
+    ];
+    assert_says(
+        world.note(Reason::ConnectionsRefused),
+        &says,
+        "no preStop sleep",
+    );
+}
+
+#[test]
+fn losses_are_put_down_to_the_server_of_their_own_port() {
+    let mut world = measured(pod(vec![app(), Plan::new("admin")]).port(9000));
+    world.listen_on(1, [on_port(9000)]);
+    world.pass(5000);
+    world.delete();
+    (0..2).for_each(|index| world.signal(index, SIGTERM));
+    world.exit(1, DONE);
+    world.pass(2000);
+    world.exit(0, DONE);
+    world.counters.port.cut = 3;
+    world.clients_connect(1000, 50);
+    world.finish();
+    for (reason, says) in [
+        (
+            Reason::ConnectionsRefused,
+            "after app stopped listening, 2 s",
+        ),
+        (Reason::ConnectionsCut, "app ended 2 s"),
+    ] {
+        assert_says(world.note(reason), &[says], "admin ended");
     }
 }

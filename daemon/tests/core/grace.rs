@@ -177,3 +177,38 @@ fn a_summary_is_owed_only_between_a_stopped_pods_last_exit_and_its_last_status()
     assert_eq!(world.timeline().stop, Stop::Stopped);
     assert!(!world.core.owes_a_summary());
 }
+
+#[test]
+fn an_eviction_is_not_put_down_to_a_probe_with_the_same_grace_period() {
+    let liveness = json!({"tcpSocket": {"port": 8080}, "terminationGracePeriodSeconds": 2});
+    let mut world = web(app().with("livenessProbe", liveness));
+    (0..2).for_each(|index| world.signal(index, SIGTERM));
+    world.exit(1, Ending::Code(0));
+    world.pass(2000);
+    world.kill(0);
+    world.finish();
+    let note = world.note(Reason::KilledAtDeadline);
+    assert!(!note.contains("livenessProbe"), "{note}");
+}
+
+#[test]
+fn a_sidecars_earlier_liveness_kill_does_not_date_the_pods_stop() {
+    for deleted in [true, false] {
+        let mut world = web(app().hooked());
+        world.signal(1, SIGTERM);
+        world.exit(1, Ending::Code(0));
+        world.pass(1000);
+        world.publish();
+        world.pass(25_000);
+        if deleted {
+            world.delete();
+        }
+        world.pass(5000);
+        world.signal(0, SIGTERM);
+        world.exit(0, Ending::Code(0));
+        world.finish();
+        world.pass(2000);
+        let findings = world.findings();
+        assert!(!findings.contains(&Reason::PreStopOverran), "{findings:?}");
+    }
+}

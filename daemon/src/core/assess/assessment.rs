@@ -76,7 +76,7 @@ impl<'a> Assessment<'a> {
         let stop = PodStop::of(pod, &containers, mains_done);
         let sandbox_ended = stop.and_then(|_| facts.index.sandbox_ended(&pod.object));
         let has_port = !ports.is_empty() && facts.mode_of(pod) != Mode::Ignore;
-        let traffic = Traffic::of(pod, &containers, stop, has_port, sandbox_ended);
+        let traffic = Traffic::of(facts, pod, &containers, stop, has_port, sandbox_ended);
         let is_main = |at: usize| containers[at].role == Role::Main;
         let refused_calls = RefusedCalls::of(pod, &calls, is_main, stop.map(|stop| stop.began));
         let node_shutdown_at = facts.node_shutdown.and_then(|node| node.reached(pod));
@@ -201,9 +201,25 @@ impl<'a> Assessment<'a> {
 
     /// The server that stopped listening first, and when.
     pub fn first_to_close(&self) -> Option<(&ContainerView<'a>, Time)> {
-        let servers = self.servers(Serving::Probably);
+        self.first_to_close_any_of(&[])
+    }
+
+    pub fn first_to_close_any_of(&self, ports: &[u16]) -> Option<(&ContainerView<'a>, Time)> {
+        let servers = self.servers_of(ports);
         let closed = servers.filter_map(|server| Some((server, self.stopped_listening(server)?)));
         closed.min_by_key(|(_, at)| *at)
+    }
+
+    /// The servers, less those known to serve only other Service ports. No ports stand for all.
+    pub fn servers_of(&self, ports: &[u16]) -> impl Iterator<Item = &ContainerView<'a>> {
+        self.servers(Serving::Probably).filter(move |server| {
+            let serves = |port: &u16| {
+                server.has_listened_on(*port) || self.pod.is_captured_by(server, *port)
+            };
+            ports.is_empty()
+                || ports.iter().any(serves)
+                || !self.pod.traffic.ports.iter().any(serves)
+        })
     }
 
     pub fn calls_to(&self, callee: &ContainerView) -> impl Iterator<Item = &Call> + Clone {

@@ -18,7 +18,7 @@ use crate::{
 /// The kubelet may have begun to count a moment before we saw the stop begin.
 const EARLY_BY: Duration = Duration::from_millis(500);
 /// A busy runtime kills this late.
-const LATE_BY: Duration = Duration::from_secs(1);
+const LATE_BY: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Deadline {
@@ -57,8 +57,19 @@ impl Deadline {
             |grace: Duration| reached(grace) && at_least <= grace.max(MINIMUM_GRACE) + LATE_BY;
 
         let is_eviction_or_probe = stop.is_none_or(|stop| stop.how == Stop::Stopped);
+        // A probe kills one container, where an eviction signals them all.
+        let mut others = pod.long_running().filter_map(|c| c.current());
+        let is_alone = !others.any(|other| {
+            let sent = pod
+                .stop_signal_of(other)
+                .filter(|sent| sent.signal.from_runtime);
+            let is_with_it =
+                |at: Time| signal.is_some_and(|own| at + EARLY_BY >= own) && at <= killed;
+            other.id != instance.id && sent.is_some_and(|sent| is_with_it(sent.at))
+        });
+        let may_be_a_probe = is_eviction_or_probe && is_exact && is_alone;
         let mut probes = container.spec.probe_grace.iter();
-        let probe = probes.find(|probe| is_eviction_or_probe && is_exact && matches(probe.grace));
+        let probe = probes.find(|probe| may_be_a_probe && matches(probe.grace));
         match probe {
             Some(probe) => Self::Probe(*probe),
             None if reached(stated) => Self::Stated(stated),

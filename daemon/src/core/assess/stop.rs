@@ -32,9 +32,13 @@ impl PodStop {
         mains_done: Option<Time>,
     ) -> Option<Self> {
         let long_running = containers.iter().filter(|c| c.spec.kind.lasts());
-        let signals = long_running.clone().filter_map(|c| c.runtime_signal());
-        let first_signal = signals.min();
-        let at_once = long_running.clone().filter(|c| c.is_signalled_at_once());
+        let in_this_stop =
+            (long_running.clone()).filter(|c| !was_stopped_alone(pod, containers, c));
+        let first_signal = in_this_stop
+            .clone()
+            .filter_map(|c| c.runtime_signal())
+            .min();
+        let at_once = in_this_stop.filter(|c| c.is_signalled_at_once());
         let kubelet_began = at_once.filter_map(|c| c.runtime_signal()).min();
         let stop = |how, began, otherwise| Self {
             how,
@@ -69,6 +73,22 @@ impl PodStop {
             _ => None,
         }
     }
+}
+
+/// Whether the pod ran on after this container's end, as after a liveness kill. The kubelet
+/// publishes no exit while it stops a whole pod.
+fn was_stopped_alone(pod: &PodState, all: &[ContainerView], container: &ContainerView) -> bool {
+    let Some(&(_, published)) = container.instance.and_then(|i| i.termination.as_ref()) else {
+        return false;
+    };
+    let is_later = |at: Time| at > published;
+    // Until a deletion, a native sidecar that runs on may only be waiting for its turn.
+    let is_deleted_later = pod.deletion.is_some_and(|deletion| is_later(deletion.at));
+    all.iter().any(|other| {
+        (other.spec.kind == Kind::Regular || is_deleted_later)
+            && (other.is_running() || other.ended_at().is_some_and(is_later))
+            && other.runtime_signal().is_none_or(is_later)
+    })
 }
 
 /// When the last main container ended, if none of them will be restarted.

@@ -3,12 +3,12 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    container_view::ContainerView,
+    container_view::{ContainerView, NewExit},
     stop::{PodStop, Start},
 };
 use crate::{
     core::{
-        facts::{Endpoints, PodState, WATCH_LAG},
+        facts::{Endpoints, Facts, PodState, WATCH_LAG},
         messages::Moment,
     },
     model::{PodTraffic, PortTraffic, Stop, Time},
@@ -36,10 +36,14 @@ pub struct ShutdownCost {
     /// The sums over the Service ports that were served when the stop began. `in_pod` has every port.
     pub totals: PortTraffic,
     pub refused_ports: Vec<u16>,
+    /// Those on which connections were cut, or were still queued.
+    pub cut_ports: Vec<u16>,
     pub tail: Option<Tail>,
     pub reachable_until: Time,
     /// The Services with no other ready endpoint when connections were refused, if that is known.
     pub starved_services: Option<Vec<Arc<str>>>,
+    /// How many Services lead to the ports that refused.
+    pub refused_services: usize,
 }
 
 /// From the start of the stop to the last new connection.
@@ -52,6 +56,7 @@ pub struct Tail {
 
 impl Traffic {
     pub(super) fn of(
+        facts: &Facts,
         pod: &PodState,
         containers: &[ContainerView],
         stop: Option<PodStop>,
@@ -85,10 +90,15 @@ impl Traffic {
         let last_exit = containers.iter().filter_map(|c| c.end?.time.earliest).max();
         let reachable = [sandbox_ended, last_exit, totals.last_connection];
         let reachable_until = reachable.into_iter().flatten().fold(stop.began, Time::max);
-        let refusing = served().filter(|port| port.refused > 0);
+        let ports = |has_lost: fn(&&PortTraffic) -> bool| {
+            Vec::from_iter(served().filter(has_lost).map(|port| port.port))
+        };
+        let refused_ports = ports(|port| port.refused > 0);
         Self::Measured(Box::new(ShutdownCost {
             began: stop.began,
-            refused_ports: refusing.map(|port| port.port).collect(),
+            refused_services: facts.services_sending_to(pod, &refused_ports).len(),
+            refused_ports,
+            cut_ports: ports(|port| port.cut > 0 || port.queued > 0),
             tail: tail(&totals, stop.began, reachable_until),
             totals,
             reachable_until,
@@ -168,7 +178,9 @@ fn tail(totals: &PortTraffic, began: Time, reachable_until: Time) -> Option<Tail
 }
 
 /// Whether clients went on sending requests over kept-alive connections until a server ended.
-pub fn kept_alive_until(totals: &PortTraffic, began: Time, ended: Time) -> bool {
+pub fn kept_alive_until(totals: &PortTraffic, began: Time, exit: &NewExit) -> bool {
+    // A large process on a busy node takes a while to die.
+    let ended = exit.instance.kill.map_or(exit.end.time.at, |kill| kill.at);
     let last = totals.last_request;
     last.is_some_and(|last| last >= began + UNTIL_THE_END && last + UNTIL_THE_END >= ended)
 }

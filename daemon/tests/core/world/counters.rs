@@ -65,7 +65,12 @@ impl Counters {
             },
             Action::AskEndpoints { pod, services } => {
                 let without_ready = match self.endpoints {
-                    OtherEndpoints::Ready | OtherEndpoints::Neighbour => Some(Vec::new()),
+                    OtherEndpoints::Ready | OtherEndpoints::Neighbour => Some(
+                        services
+                            .into_iter()
+                            .filter(|name| name.starts_with("lone"))
+                            .collect(),
+                    ),
                     OtherEndpoints::None => Some(services),
                     OtherEndpoints::Forbidden => None,
                 };

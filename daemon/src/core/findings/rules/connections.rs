@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     core::{
-        assess::{Assessment, ContainerView, Serving, ShutdownCost, Tail, kept_alive_until},
+        assess::{Assessment, ContainerView, NewExit, ShutdownCost, Tail, kept_alive_until},
         findings::finding::{Finding, Fix},
     },
     model::{
@@ -21,7 +21,7 @@ pub fn refused(pod: &Assessment) -> Vec<Finding> {
     let cost = pod.traffic.cost().filter(|cost| cost.totals.refused > 0);
     let finding = cost.and_then(|cost| {
         let tail = cost.tail?;
-        let closer = pod.first_to_close();
+        let closer = pod.first_to_close_any_of(&cost.refused_ports);
         let after = closer.map(|(server, at)| {
             let when = spoken(at.since(cost.began));
             format!(
@@ -61,6 +61,13 @@ fn cure_for_refusals(
     let mut why = String::new();
     match cost.starved_services.as_deref() {
         Some([]) => {}
+        // As for a StatefulSet's pod, which may have a Service to itself beside a shared one.
+        Some(starved) if starved.len() < cost.refused_services => {
+            why += &format!(
+                ". Service {} had no other ready endpoint, so a sleep helps only the clients of the pod's other Services",
+                listed(starved),
+            );
+        }
         Some(starved) => {
             let why = format!(
                 ". Service {} had no other ready endpoint, so no preStop sleep can help",
@@ -91,9 +98,8 @@ pub fn cut(pod: &Assessment) -> Vec<Finding> {
     let cost = pod.traffic.cost();
     let cost = cost.filter(|cost| cost.totals.cut > 0 || cost.totals.queued > 0);
     let finding = cost.and_then(|cost| {
-        let ended = pod
-            .servers(Serving::Probably)
-            .filter_map(|s| Some((s, s.ended_at()?)));
+        let servers = pod.servers_of(&cost.cut_ports);
+        let ended = servers.filter_map(|s| Some((s, s.ended_at()?)));
         let (server, ended) = ended.min_by_key(|(_, at)| *at)?;
         let PortTraffic { queued, cut, .. } = cost.totals;
         let were = |count| counted(count, "connection was", "connections were");
@@ -119,7 +125,7 @@ pub fn cut(pod: &Assessment) -> Vec<Finding> {
         }
         let exit = server.exit()?;
         let cause = cause_of(pod, &exit).or_else(|| kill(pod, &exit));
-        let (why, fix) = cure_for_cuts(pod, cost, server, ended);
+        let (why, fix) = cure_for_cuts(pod, cost, &exit, ended);
         // What it waited for tells more than that it was killed.
         if cause
             .as_ref()
@@ -135,10 +141,11 @@ pub fn cut(pod: &Assessment) -> Vec<Finding> {
 fn cure_for_cuts(
     pod: &Assessment,
     cost: &ShutdownCost,
-    server: &ContainerView,
+    exit: &NewExit,
     ended: Time,
 ) -> (String, Fix) {
-    if cost.totals.cut > 0 && kept_alive_until(&cost.totals, cost.began, ended) {
+    let server = exit.container;
+    if cost.totals.cut > 0 && kept_alive_until(&cost.totals, cost.began, exit) {
         let (why, fix) = CLOSE_KEPT_ALIVE;
         return (why.into(), Fix::advice(fix));
     }

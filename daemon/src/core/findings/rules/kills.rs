@@ -129,7 +129,7 @@ fn what_it_waited_for(pod: &Assessment, exit: &NewExit) -> (String, Fix) {
     let totals = total(ports.filter(|counted| !is_anothers(counted.port)));
     if container
         .stop_began
-        .is_some_and(|began| kept_alive_until(&totals, began, exit.end.time.at))
+        .is_some_and(|began| kept_alive_until(&totals, began, exit))
     {
         let (why, fix) = CLOSE_KEPT_ALIVE;
         return (why.into(), Fix::advice(fix));

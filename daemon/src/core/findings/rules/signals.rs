@@ -139,14 +139,14 @@ pub fn wrong(
         (!had_reacted && !has_own_stop_signal(program)).then_some(())?;
         let crashed = match end.cause {
             Cause::Sigterm => !program.handles.has(number),
-            _ => end.is_own_failure(),
+            _ => end.is_own_failure() && after < CRASHES_WITHIN,
         };
         match end.cause {
             Cause::Deadline => format!(
                 "{name} ran on for {} after the {signal}, until it was killed",
                 spoken(after)
             ),
-            _ if crashed && after < CRASHES_WITHIN => format!(
+            _ if crashed => format!(
                 "{} {}, {} after the {signal}",
                 container.name(),
                 end.describe(),
