@@ -30,6 +30,7 @@ use crate::error_chain::with_causes;
 
 /// Above the largest object that etcd stores, as JSON.
 pub(super) const OBJECT_LIMIT: usize = 8 << 20;
+const CREDENTIALS_WITHIN: Duration = Duration::from_secs(30);
 pub(super) const JSON: &str = "application/json";
 
 /// Reads `kubeconfig` if it is given; else `KUBECONFIG`, `~/.kube/config` or the pod's own token.
@@ -87,8 +88,8 @@ impl Client {
             .service_fn(echo)
             .oneshot(Request::default())
             .boxed();
-        let signed = signed
-            .await
+        let signed = within(CREDENTIALS_WITHIN, signed.map(Ok))
+            .await?
             .map_err(|error| Error::Network(format!("no credentials: {}", with_causes(&*error))))?;
         *self.credentials() = signed.body().headers().clone();
         Ok(())

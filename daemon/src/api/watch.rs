@@ -33,8 +33,7 @@ const LONG_WATCH_SECONDS: RangeInclusive<u32> = 480..=720;
 /// With no bookmarks, the server's ending of a watch is the only sign that it worked.
 const SHORT_WATCH_SECONDS: RangeInclusive<u32> = 150..=165;
 const SILENT_AFTER: Duration = Duration::from_secs(170);
-const CREDENTIALS_WITHIN: Duration = Duration::from_secs(30);
-/// A watch that lasted this long was a success, however it ended.
+/// A watch that opened and lasted this long was a success, however it ended.
 const STEADY_AFTER: Duration = Duration::from_secs(5);
 /// Any version that the server's cache has.
 const ANY_VERSION: &str = "0";
@@ -88,6 +87,8 @@ pub async fn watch_with<W: Watched>(
     metrics: Metrics,
     state: watch::Sender<WatchState>,
 ) -> Infallible {
+    // Gives an optional watch its age, even if it never comes up.
+    metrics.record(Sample::WatchAlive(W::CALL));
     let mut watch = Watch {
         watched,
         client,
@@ -112,13 +113,12 @@ pub async fn watch_with<W: Watched>(
         } else {
             ("list", watch.list().await)
         };
-        let steady = began.elapsed() >= STEADY_AFTER;
+        let steady = began.elapsed() >= STEADY_AFTER && watch.state.borrow().is_ok();
+        if steady {
+            pause = pauses.build();
+        }
         let wait = match result {
-            Ok(()) if verb == "list" => continue,
-            Ok(()) if steady => {
-                pause = pauses.build();
-                continue;
-            }
+            Ok(()) if steady || verb == "list" => continue,
             Ok(()) => Duration::ZERO,
             Err(error) => watch.failed(verb, &error),
         };
@@ -142,7 +142,7 @@ impl<W: Watched> Watch<W> {
     async fn list(&mut self) -> Result<(), Error> {
         let path = self.path(&[("resourceVersionMatch", "NotOlderThan")]);
         // The list may call for a patch before the watch has made its first request.
-        self.renew_credentials().await?;
+        self.client.renew_credentials().await?;
         let list = self.lister.list(self.watched.clone(), path).await?;
         tracing::info!(resource = W::RESOURCE, kept = list.kept.count, "listed");
         let selector = self.watched.field_selector();
@@ -152,10 +152,6 @@ impl<W: Watched> Watch<W> {
         (self.version, self.listed) = (list.version, true);
         self.deliver(list.kept.input).await;
         Ok(())
-    }
-
-    async fn renew_credentials(&self) -> Result<(), Error> {
-        within(CREDENTIALS_WITHIN, self.client.renew_credentials()).await
     }
 
     async fn follow(&mut self) -> Result<(), Error> {
@@ -207,7 +203,7 @@ impl<W: Watched> Watch<W> {
                 (self.version, self.had_bookmark) = (metadata.resource_version, true);
                 self.metrics.record(Sample::WatchAlive(W::CALL));
                 // Patches use these, and a long watch can outlast a token.
-                return self.renew_credentials().await;
+                return self.client.renew_credentials().await;
             }
             Change::Error(status) => {
                 return Err(Error::Refused {

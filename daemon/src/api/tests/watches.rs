@@ -186,6 +186,19 @@ async fn failures_back_off_until_a_watch_has_lasted() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn watches_that_a_proxy_cuts_after_minutes_are_each_renewed_after_the_least_pause() {
+    let (mut watching, mut stream) = Watching::open().await;
+    for _ in 0..4 {
+        sleep(Duration::from_secs(120)).await;
+        stream.break_off();
+        let cut = Instant::now();
+        let call = watching.watch_from("10").await;
+        assert_jittered(call.at - cut, 250);
+        stream = call.stream();
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn retry_after_is_obeyed_for_up_to_a_minute() {
     for (asked, waited) in [(7, 7), (u64::MAX, 60)] {
         let mut watching = Watching::listed().await;
