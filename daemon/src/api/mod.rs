@@ -32,4 +32,4 @@ pub use self::{
     watched::{WatchState, Watched},
 };
 pub(crate) use self::{endpoints::Questions, list::Lister, watch::watch_with};
-pub(crate) use permissions::may_list_endpoint_slices;
+pub(crate) use permissions::{may_list_endpoint_slices, missing_for_the_stop_trigger};

@@ -25,23 +25,37 @@ const PERMISSIONS: [(&str, &str); 8] = [
     ("create", "events.events.k8s.io"),
     ("patch", "pods/status"),
 ];
+const LIST_ENDPOINT_SLICES: (&str, &str) = ("list", "endpointslices.discovery.k8s.io");
+const FOR_THE_STOP_TRIGGER: [(&str, &str); 3] =
+    [("list", "nodes"), ("watch", "nodes"), LIST_ENDPOINT_SLICES];
 const ANSWER_WITHIN: Duration = Duration::from_secs(10);
 const ASK_AGAIN_WITHIN: Duration = Duration::from_secs(30);
 
 /// The RBAC permissions that `mode` needs and the client lacks, each as `VERB RESOURCE`.
 pub async fn missing_permissions(client: &Client, mode: Mode) -> Result<Vec<String>, Error> {
+    let needed = PERMISSIONS.len() - usize::from(mode != Mode::Enforce);
+    missing_among(client, &PERMISSIONS[..needed]).await
+}
+
+/// Without these the daemon works, but its `stop` trigger never acts.
+pub(crate) async fn missing_for_the_stop_trigger(client: &Client) -> Result<Vec<String>, Error> {
+    missing_among(client, &FOR_THE_STOP_TRIGGER).await
+}
+
+/// The daemon works without this permission, but cannot tell whether a preStop sleep would help.
+pub(crate) async fn may_list_endpoint_slices(client: &Client) -> Result<bool, Error> {
+    let (verb, target) = LIST_ENDPOINT_SLICES;
+    is_allowed(client, verb, target).await
+}
+
+async fn missing_among(client: &Client, needed: &[(&str, &str)]) -> Result<Vec<String>, Error> {
     let mut missing = Vec::new();
-    for (verb, target) in &PERMISSIONS[..PERMISSIONS.len() - usize::from(mode != Mode::Enforce)] {
+    for (verb, target) in needed {
         if !is_allowed(client, verb, target).await? {
             missing.push(format!("{verb} {target}"));
         }
     }
     Ok(missing)
-}
-
-/// The daemon works without this permission, but cannot tell whether a preStop sleep would help.
-pub(crate) async fn may_list_endpoint_slices(client: &Client) -> Result<bool, Error> {
-    is_allowed(client, "list", "endpointslices.discovery.k8s.io").await
 }
 
 async fn is_allowed(client: &Client, verb: &str, target: &str) -> Result<bool, Error> {

@@ -27,6 +27,10 @@ pub struct Args {
     /// That pod's namespace
     #[arg(long, env = "EXITWATCH_POD_NAMESPACE", value_name = "NAME")]
     pub(super) pod_namespace: Option<String>,
+    /// Also ask for the RBAC permissions of the stop trigger
+    #[arg(long, env = "EXITWATCH_TRIGGER_STOP", value_name = "BOOL")]
+    #[arg(default_value = "false", action = clap::ArgAction::Set)]
+    pub(super) trigger_stop: bool,
     #[command(flatten)]
     pub(super) settings: Settings,
 }

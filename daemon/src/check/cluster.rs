@@ -16,7 +16,7 @@ pub async fn check(args: &Args) -> Vec<Line> {
         Ok(connected) => connected,
         Err(line) => return vec![line],
     };
-    let permissions = permissions(&cluster, args.settings.mode()).await;
+    let permissions = permissions(&cluster, args).await;
     if permissions.is_failure() {
         return vec![api, permissions];
     }
@@ -32,10 +32,13 @@ pub async fn check(args: &Args) -> Vec<Line> {
 }
 
 /// Through the daemon's own client, so that it is tested too.
-async fn permissions(cluster: &Cluster, mode: Mode) -> Line {
+async fn permissions(cluster: &Cluster, args: &Args) -> Line {
     let asked = async {
         let client = api::Client::new(&cluster.config)?;
-        let missing = api::missing_permissions(&client, mode).await?;
+        let mut missing = api::missing_permissions(&client, args.settings.mode()).await?;
+        if args.trigger_stop {
+            missing.extend(api::missing_for_the_stop_trigger(&client).await?);
+        }
         let may_list = api::may_list_endpoint_slices(&client).await;
         may_list.map(|may_list| (missing, may_list))
     };

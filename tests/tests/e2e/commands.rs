@@ -250,6 +250,7 @@ fn check_names_each_fault_and_its_fix() {
         (&["--node-name=absent"], "FAIL node no pod is bound"),
         (&["--catalog=/absent"], "FAIL catalog cannot read"),
         (&["--kubeconfig=/absent"], "FAIL api"),
+        (&["--trigger-stop=true"], "FAIL rbac may not list nodes"),
         (&["--hold=deny", "--hold-policy=absent"], "FAIL hold"),
     ] {
         assert_says(&check_in_daemon(flags).unwrap_err(), &[says, "Fix: "]);
