@@ -9,7 +9,11 @@ use aya::{
 use rustix::thread::{CapabilitySet, capabilities};
 use tracing::{info, warn};
 
-use super::{btf::Btf, network};
+use super::{
+    btf::Btf,
+    network,
+    tuning::{self, TrimHeap},
+};
 use crate::kernel::{abi, cgroup::Tree, error::Error, process_abi::ProcessLayout, traffic_abi};
 
 /// Built from `ebpf/` by `cargo xtask ebpf`.
@@ -185,6 +189,9 @@ pub fn attach(tree: &Tree, ring_kib: u32, hooks: &[ExitHook]) -> Result<(Ebpf, A
     for (name, tracepoint) in TRACEPOINTS {
         attach_tracepoint(&mut ebpf, name, tracepoint)?;
     }
+    if let Err(error) = tuning::shorten_time_slice() {
+        info!(%error, "cannot shorten the time slice, so an exit may wait for a busy core");
+    }
     let load_callers = |iter: &mut Iter| iter.load("task_file", &btf);
     let processes = kernel
         .processes
@@ -267,29 +274,4 @@ where
     program
         .and_then(|program| action(program.try_into()?))
         .map_err(|error| Error::bpf(format!("attach the probe {name}"), &error))
-}
-
-/// Hands back the memory that parsing BTF took, which glibc would keep for good.
-struct TrimHeap;
-
-impl TrimHeap {
-    fn when_dropped() -> Self {
-        // Left alone, the threshold rises to the largest block freed, and the heap stops shrinking.
-        #[cfg(target_env = "gnu")]
-        // SAFETY: it only sets a parameter of the allocator, under the allocator's lock.
-        unsafe {
-            libc::mallopt(libc::M_MMAP_THRESHOLD, 128 * 1024);
-        }
-        Self
-    }
-}
-
-impl Drop for TrimHeap {
-    fn drop(&mut self) {
-        #[cfg(target_env = "gnu")]
-        // SAFETY: it only releases free memory.
-        unsafe {
-            libc::malloc_trim(0);
-        }
-    }
 }

@@ -13,6 +13,7 @@ mod sockets;
 mod table;
 mod throttled;
 mod traffic;
+mod tuning;
 
 use std::sync::{Arc, Mutex, atomic::Ordering};
 
