@@ -1,7 +1,35 @@
 {{- /* RBAC can only grant all of pods/status on every node. This narrows it to what the daemon writes. */ -}}
+{{- define "exitwatch.guard.rules" -}}
+{{- $new := "object.status.?conditions.orValue([])" -}}
+{{- $old := "oldObject.status.?conditions.orValue([])" -}}
+{{- $foreign := "filter(c, !(c.type in ['Ready', 'ContainersReady', 'exitwatch.io/Withdrawn']))" -}}
+- message: exitwatch may write only to pods of the node that its token is bound to
+  expression: >-
+    has(oldObject.spec.nodeName) &&
+    request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) == [oldObject.spec.nodeName]
+{{- range $part, $free := dict "metadata" "managedFields" "status" "conditions" }}
+- message: exitwatch may not change a pod's {{ $part }}{{ if eq $part "status" }} beyond its conditions{{ end }}
+  expression: >-
+    [dyn(object.{{ $part }})].all(new, [dyn(oldObject.{{ $part }})].all(old,
+    new.all(k, k == '{{ $free }}' || (k in old && new[k] == old[k])) &&
+    old.all(k, k == '{{ $free }}' || k in new)))
+{{- end }}
+- message: exitwatch may change no condition but Ready, ContainersReady and its own
+  expression: >-
+    {{ $new }}.{{ $foreign }} ==
+    {{ $old }}.{{ $foreign }}
+# One of each, or a True copy could be kept behind a False one and brought forward later.
+- message: exitwatch may set Ready and ContainersReady only to False
+  expression: >-
+    ['Ready', 'ContainersReady'].all(t,
+    {{ $new }}.filter(c, c.type == t).map(c, c.status) == ['False'] ||
+    {{ $new }}.filter(c, c.type == t) == {{ $old }}.filter(c, c.type == t))
+{{- end -}}
+
 {{- $api := include "exitwatch.validatingApi" . -}}
 {{- if and $api (eq .Values.mode "enforce") -}}
 {{- $account := include "exitwatch.fullname" . -}}
+{{- $rules := include "exitwatch.guard.rules" . | fromYamlArray -}}
 apiVersion: {{ $api }}
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -14,41 +42,20 @@ spec:
   matchConstraints:
     {{- include "exitwatch.podStatusUpdates" . | nindent 4 }}
   matchConditions:
-    - name: from-exitwatch
-      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:{{ $account }}'
-  variables:
-    - name: new
-      expression: object.status.?conditions.orValue([])
-    - name: old
-      expression: oldObject.status.?conditions.orValue([])
-    - name: writable
-      expression: "['Ready', 'ContainersReady', 'exitwatch.io/Withdrawn']"
+    # The API server converts both versions of the pod again for each later stage of a policy. So a
+    # sound write ends here, and the validations run only to say which rule another has broken.
+    - name: from-exitwatch-and-breaks-a-rule
+      expression: >-
+        request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:{{ $account }}' && !(
+        {{- range $index, $rule := $rules }}
+        {{ if $index }}&& {{ end }}({{ $rule.expression }})
+        {{- end }})
   validations:
-    - message: exitwatch may write only to pods of the node that its token is bound to
+    {{- range $rules }}
+    - message: {{ .message }}
       reason: Forbidden
-      expression: >-
-        has(oldObject.spec.nodeName) &&
-        request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) == [oldObject.spec.nodeName]
-    {{- range $part, $free := dict "metadata" "managedFields" "status" "conditions" }}
-    - message: exitwatch may not change a pod's {{ $part }}{{ if eq $part "status" }} beyond its conditions{{ end }}
-      reason: Forbidden
-      expression: >-
-        [dyn(object.{{ $part }})].all(new, [dyn(oldObject.{{ $part }})].all(old,
-          new.all(k, k == '{{ $free }}' || (k in old && new[k] == old[k])) &&
-          old.all(k, k == '{{ $free }}' || k in new)))
+      expression: {{ .expression | quote }}
     {{- end }}
-    - message: exitwatch may change no condition but Ready, ContainersReady and its own
-      reason: Forbidden
-      expression: >-
-        variables.new.filter(c, !(c.type in variables.writable)) ==
-        variables.old.filter(c, !(c.type in variables.writable))
-    # One of each, or a True copy could be kept behind a False one and brought forward later.
-    - message: exitwatch may set Ready and ContainersReady only to False
-      reason: Forbidden
-      expression: >-
-        ['Ready', 'ContainersReady'].all(t,
-          variables.new.filter(c, c.type == t) == variables.old.filter(c, c.type == t) ||
-          variables.new.filter(c, c.type == t).map(c, c.status) == ['False'])
 ---
 apiVersion: {{ $api }}
 kind: ValidatingAdmissionPolicyBinding

@@ -3,6 +3,7 @@
 //! Each binding is narrowed to the namespaces with its label, so that writes with and without it
 //! can take turns. The pods are copies of a real one, on a node that has no kubelet to answer them.
 
+use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use super::cores::Split;
@@ -12,9 +13,12 @@ use super::usage;
 use crate::harness::*;
 use crate::trial::lingering;
 
-/// The pod garbage collector takes the copies after 40 s.
-const ROUNDS: usize = 150;
-const NO_SUCH_NODE: &str = "elsewhere";
+/// The pod garbage collector takes a missing node's pods after 40 s, so each batch has a new node.
+const BATCHES: usize = 5;
+const ROUNDS_IN_A_BATCH: usize = 40;
+const ROUNDS: usize = BATCHES * ROUNDS_IN_A_BATCH;
+/// Lets the watchers take in the write before.
+const PAUSE: Duration = Duration::from_millis(10);
 const GUARD: &str = "exitwatch-guard";
 const HOLD: &str = "exitwatch-hold";
 /// A validating policy that matches the same requests, and whose one match condition is `false`.
@@ -39,15 +43,18 @@ pub fn measure() -> Results {
         namespace
     });
     let empty = bind_by_label();
-    let pods = namespaces
-        .each_ref()
-        .map(|namespace| copy(&model, namespace));
+    let copies = |batch| {
+        namespaces
+            .each_ref()
+            .map(|namespace| Twin::of(&model, namespace, batch))
+    };
+    let pods = copies(BATCHES);
     let intrusion = json!([{"op": "add", "path": "/status/message", "value": "a"}]);
     wait_until("the bindings to change", || {
-        as_the_daemon(&pods[0], &intrusion).is_ok()
+        pods[0].patch_as_the_daemon(&intrusion).is_ok()
     });
     assert!(
-        as_the_daemon(&pods[1], &intrusion).is_err(),
+        pods[1].patch_as_the_daemon(&intrusion).is_err(),
         "the guard is not bound"
     );
     usage::wait_for_quiet();
@@ -55,12 +62,14 @@ pub fn measure() -> Results {
     let split = Split::apply();
     let mut times = SETS.map(|_| (Vec::new(), Vec::new()));
     let mut order = Vec::from_iter(0..SETS.len());
-    for _ in 0..ROUNDS {
-        fastrand::shuffle(&mut order);
-        for &set in &order {
-            let (withdrawal, other) = write(&pods[set], &model);
-            times[set].0.push(withdrawal);
-            times[set].1.push(other);
+    for pods in (0..BATCHES).map(copies) {
+        for _ in 0..ROUNDS_IN_A_BATCH {
+            fastrand::shuffle(&mut order);
+            for &set in &order {
+                let (withdrawal, other) = pods[set].write(&model["status"]["conditions"]);
+                times[set].0.push(withdrawal);
+                times[set].1.push(other);
+            }
         }
     }
     drop(split);
@@ -129,72 +138,70 @@ fn bind_by_label() -> [String; 2] {
     })
 }
 
-/// Returns the path of its status.
-fn copy(model: &Value, namespace: &Namespace) -> String {
-    let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "web"}, "spec": model["spec"]});
-    pod["spec"]["nodeName"] = json!(NO_SUCH_NODE);
-    namespace.apply(&pod);
-    let status = format!("{}/status", namespace.pod("web").path());
-    cluster::request("PATCH", &status, &json!({"status": model["status"]}));
-    status
+struct Twin {
+    status: String,
+    node: String,
 }
 
-/// The round trips of a withdrawal, and of a write such as the kubelet's to a pod with none.
-fn write(status: &str, model: &Value) -> (Duration, Duration) {
-    let conditions = &model["status"]["conditions"];
-    let mut operations = Vec::new();
-    for (index, condition) in conditions
-        .as_array()
-        .expect("conditions")
-        .iter()
-        .enumerate()
-    {
-        if condition["type"] == "Ready" || condition["type"] == "ContainersReady" {
-            let path = format!("/status/conditions/{index}");
-            let unready =
-                json!({"type": condition["type"], "status": "False", "reason": "Withdrawn"});
-            operations.push(
-                json!({"op": "test", "path": format!("{path}/type"), "value": condition["type"]}),
-            );
-            operations.push(json!({"op": "replace", "path": path, "value": unready}));
-        }
+impl Twin {
+    fn of(model: &Value, namespace: &Namespace, batch: usize) -> Self {
+        let (name, node) = (format!("web-{batch}"), format!("elsewhere-{batch}"));
+        let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": model["spec"]});
+        pod["spec"]["nodeName"] = json!(node);
+        namespace.apply(&pod);
+        let status = format!("{}/status", namespace.pod(&name).path());
+        cluster::request("PATCH", &status, &json!({"status": model["status"]}));
+        Self { status, node }
     }
-    let own = json!({"type": "exitwatch.io/Withdrawn", "status": "True", "reason": "Exit"});
-    operations.push(json!({"op": "add", "path": "/status/conditions/0", "value": own}));
 
-    let began = Instant::now();
-    as_the_daemon(status, &operations.into()).expect("a withdrawal");
-    let withdrawal = began.elapsed();
-    let mut as_before = conditions.as_array().cloned().unwrap_or_default();
-    as_before.push(json!({"$patch": "replace"}));
-    cluster::request(
-        "PATCH",
-        status,
-        &json!({"status": {"conditions": as_before}}),
-    );
+    /// The round trips of a withdrawal, and of a write such as the kubelet's to a pod with none.
+    fn write(&self, conditions: &Value) -> (Duration, Duration) {
+        let mut conditions = conditions.as_array().expect("conditions").clone();
+        let mut operations = Vec::new();
+        for (index, condition) in conditions.iter().enumerate() {
+            let (kind, path) = (&condition["type"], format!("/status/conditions/{index}"));
+            if kind == "Ready" || kind == "ContainersReady" {
+                let unready = json!({"type": kind, "status": "False", "reason": "Withdrawn"});
+                operations
+                    .push(json!({"op": "test", "path": format!("{path}/type"), "value": kind}));
+                operations.push(json!({"op": "replace", "path": path, "value": unready}));
+            }
+        }
+        let own = json!({"type": "exitwatch.io/Withdrawn", "status": "True", "reason": "Exit"});
+        operations.push(json!({"op": "add", "path": "/status/conditions/0", "value": own}));
+        conditions.push(json!({"$patch": "replace"}));
+        let (withdrawal, as_before) = (
+            operations.into(),
+            json!({"status": {"conditions": conditions}}),
+        );
+        let patch = |patch: &Value| cluster::try_request("PATCH", &self.status, patch);
 
-    let began = Instant::now();
-    cluster::request("PATCH", status, &readiness_patch("False"));
-    let other = began.elapsed();
-    cluster::request(
-        "PATCH",
-        status,
-        &json!({"status": {"conditions": as_before}}),
-    );
-    (withdrawal, other)
+        let withdrawal = timed(|| self.patch_as_the_daemon(&withdrawal));
+        patch(&as_before).expect("a release");
+        let other = timed(|| patch(&readiness_patch("False")));
+        patch(&as_before).expect("a Ready pod");
+        (withdrawal, other)
+    }
+
+    fn patch_as_the_daemon(&self, operations: &Value) -> kube::Result<Value> {
+        let request = ::http::Request::patch(format!("{}?fieldManager=exitwatch", self.status))
+            .header("content-type", "application/json-patch+json")
+            .header(
+                "impersonate-user",
+                "system:serviceaccount:exitwatch:exitwatch",
+            )
+            .header(
+                "impersonate-extra-authentication.kubernetes.io%2fnode-name",
+                &self.node,
+            )
+            .body(operations.to_string().into_bytes());
+        block_on(cluster::client().request(request.expect("a valid request")))
+    }
 }
 
-fn as_the_daemon(status: &str, operations: &Value) -> kube::Result<Value> {
-    let request = ::http::Request::patch(format!("{status}?fieldManager=exitwatch"))
-        .header("content-type", "application/json-patch+json")
-        .header(
-            "impersonate-user",
-            "system:serviceaccount:exitwatch:exitwatch",
-        )
-        .header(
-            "impersonate-extra-authentication.kubernetes.io%2fnode-name",
-            NO_SUCH_NODE,
-        )
-        .body(operations.to_string().into_bytes());
-    block_on(cluster::client().request(request.expect("a valid request")))
+fn timed(write: impl FnOnce() -> kube::Result<Value>) -> Duration {
+    sleep(PAUSE);
+    let began = Instant::now();
+    write().expect("a write");
+    began.elapsed()
 }
