@@ -100,7 +100,12 @@ fn npm_takes_node_with_it() {
 /// `app` drains on SIGTERM. The fix is the same program in an image that sends that.
 #[track_caller]
 fn expect_stop_signal_cured(app: Container, outcome: &str, consequences: &[&str]) {
-    let faulty = web("web", app.clone().image("servers:sigquit")).grace(3);
+    let grace = if consequences.contains(&"KilledAtDeadline") {
+        3
+    } else {
+        60
+    };
+    let faulty = web("web", app.clone().image("servers:sigquit")).grace(grace);
     let says = [
         r#"with SIGQUIT, but "node" handles SIGTERM"#,
         outcome,
