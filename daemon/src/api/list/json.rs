@@ -7,7 +7,7 @@ use serde::{
     de::{DeserializeSeed, Error, IgnoredAny, MapAccess, SeqAccess, Visitor},
 };
 
-use super::{Kept, Listed};
+use super::listed::{Kept, Listed};
 use crate::api::watched::Watched;
 
 pub fn read(watched: &impl Watched, list: impl io::Read) -> serde_json::Result<Listed> {

@@ -4,6 +4,7 @@
 //! So the list comes whole, and only what is kept of each object stays in memory.
 
 mod json;
+mod listed;
 mod protobuf;
 
 use std::{io, sync::Arc, thread, time::Duration};
@@ -21,16 +22,14 @@ use tokio::{
     task::JoinSet,
 };
 
-pub use self::json::Versioned;
+pub use self::{json::Versioned, listed::Listed};
 use super::{
     client::{Client, JSON, within},
     error::Error,
-    object::Object,
     protobuf::PROTOBUF,
     transport::ReplyBody,
     watched::Watched,
 };
-use crate::core::Input;
 
 /// A list may be long, but not silent for long.
 const CHUNK_WITHIN: Duration = Duration::from_secs(30);
@@ -43,34 +42,6 @@ pub const NICENESS: i32 = 10;
 pub struct Lister {
     pub client: Client,
     pub runtime: Handle,
-}
-
-pub struct Listed {
-    pub version: String,
-    pub kept: Kept,
-}
-
-/// What the core is to have of a list's objects.
-pub struct Kept {
-    pub count: usize,
-    pub input: Input,
-}
-
-impl Kept {
-    /// Takes objects from `next` until it has no more.
-    fn of<W: Watched, E>(
-        watched: &W,
-        mut next: impl FnMut() -> Result<Option<Object<W::Spec, W::Status>>, E>,
-    ) -> Result<Self, E> {
-        let (mut count, mut outcome) = (0, Ok(()));
-        let objects = std::iter::from_fn(|| next().map_err(|error| outcome = Err(error)).ok()?);
-        let items = objects.filter_map(|object| {
-            let (key, value) = watched.read(object);
-            Some((key, value?))
-        });
-        let input = W::listed(items.inspect(|_| count += 1));
-        outcome.map(|()| Self { count, input })
-    }
 }
 
 impl Lister {

@@ -4,7 +4,7 @@ use std::io::{self, BufRead, ErrorKind, Read, Take};
 
 use prost::Message;
 
-use super::{Kept, Listed};
+use super::listed::{Kept, Listed};
 use crate::api::{
     client::OBJECT_LIMIT,
     protobuf::{Kind, ListMetadata, MAGIC},

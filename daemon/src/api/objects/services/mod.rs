@@ -1,41 +1,21 @@
 //! Services. Every node lists them all, so their list alone comes as protobuf.
 
 mod protobuf;
+mod spec;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
-use serde::Deserialize;
-
+use self::spec::{Port, Spec};
 use crate::{
     api::{
         object::{Object, Unread},
         watched::{FromProtobuf, Watched},
     },
     core::{Input, Update},
-    model::{ApiCall, PortRef, Protocol, Service, ServicePort},
+    model::{ApiCall, PortRef, Service, ServicePort},
 };
 
 pub struct Services;
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Spec {
-    r#type: String,
-    selector: BTreeMap<Box<str>, Box<str>>,
-    ports: Vec<Port>,
-    publish_not_ready_addresses: bool,
-    internal_traffic_policy: String,
-    external_traffic_policy: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Port {
-    name: Box<str>,
-    protocol: Protocol,
-    port: u16,
-    target_port: Option<PortRef>,
-}
 
 impl Watched for Services {
     type Spec = Spec;

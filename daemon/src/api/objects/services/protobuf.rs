@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, io};
 use prost::Message;
 use serde::{Deserialize, de::value::StrDeserializer};
 
+use super::spec;
 use crate::{
     api::{
         object::{Metadata, Object, Unread},
@@ -59,7 +60,7 @@ struct NumberOrName {
     name: String,
 }
 
-pub fn decode(bytes: &[u8]) -> io::Result<Object<super::Spec, Unread>> {
+pub fn decode(bytes: &[u8]) -> io::Result<Object<spec::Spec, Unread>> {
     let Service { metadata, spec } = Service::decode(bytes)?;
     let selector = spec.selector.into_iter();
     Ok(Object {
@@ -68,7 +69,7 @@ pub fn decode(bytes: &[u8]) -> io::Result<Object<super::Spec, Unread>> {
             namespace: metadata.namespace,
             ..Metadata::default()
         },
-        spec: super::Spec {
+        spec: spec::Spec {
             r#type: spec.kind,
             selector: selector
                 .map(|(key, value)| (key.into(), value.into()))
@@ -86,13 +87,13 @@ pub fn decode(bytes: &[u8]) -> io::Result<Object<super::Spec, Unread>> {
     })
 }
 
-fn port(port: Port) -> io::Result<super::Port> {
+fn port(port: Port) -> io::Result<spec::Port> {
     let number = |number| u16::try_from(number).map_err(io::Error::other);
     let target = |target: NumberOrName| match target.is_name {
         true => Ok(PortRef::Name(target.name.into())),
         false => number(target.number).map(PortRef::Number),
     };
-    Ok(super::Port {
+    Ok(spec::Port {
         name: port.name.into(),
         protocol: Protocol::deserialize(StrDeserializer::<serde_json::Error>::new(&port.protocol))?,
         port: number(port.port)?,
