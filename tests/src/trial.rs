@@ -60,7 +60,10 @@ fn loss(traffic: Traffic, victim: &Pod) -> Loss {
     });
     let still_serving = exit_to_not_serving(victim);
     // To the pod's end, so that a withdrawal which did not hold would show.
-    victim.wait_seen("to have failed", |state| state.phase() == "Failed");
+    // An evicted pod whose containers all exit with 0 has succeeded.
+    victim.wait_seen("to have ended", |state| {
+        ["Failed", "Succeeded"].contains(&state.phase())
+    });
     traffic.wait_for_clean_run(100);
     let lost = traffic.stop().lost;
     let ends = lost.iter().min().zip(lost.iter().max());

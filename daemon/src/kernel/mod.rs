@@ -20,6 +20,7 @@ mod waiting;
 
 use tracing::{info, warn};
 
+pub(crate) use self::ebpf::TrimHeap;
 pub use self::{
     config::Config,
     diagnose::{Diagnosis, Problem, diagnose},

@@ -8,7 +8,7 @@ use super::{askers::Askers, scheduler::Replies};
 use crate::{
     api::{self, Publisher, objects::Pods},
     core::{Action, Input, TrafficRequest},
-    kernel::Node,
+    kernel::{Node, TrimHeap},
     metrics::Metrics,
 };
 
@@ -41,7 +41,10 @@ impl Effects {
                 let (port, verdict) = (target.port, askers.probe(&target).await);
                 Input::PortChecked { pod, port, verdict }
             }),
-            Action::Discard(garbage) => drop(self.background.spawn(async { drop(garbage) })),
+            Action::Discard(garbage) => drop(self.background.spawn(async {
+                let _trim = TrimHeap::when_dropped();
+                drop(garbage);
+            })),
             Action::AskConsul { pod, ips } => self.ask(|askers| async move {
                 Input::Registered {
                     registrations: askers.registrations(&pod, &ips).await,

@@ -8,6 +8,7 @@ use super::report::{Row, Target};
 use super::usage::Process;
 use crate::harness::{Metrics, block_on, cluster, kubectl};
 
+const STARTS: usize = 4;
 const ROUNDS: usize = 5;
 /// Enough in a row for the API server's collection of their garbage to fall among them.
 const LISTS_IN_A_ROUND: u32 = 10;
@@ -18,24 +19,31 @@ const COMPACT: [&str; 2] = [
     "gzip",
 ];
 
-/// By the API server's own count, in MiB.
-pub fn sent_during(start: impl FnOnce()) -> f64 {
-    let sent = || {
+/// By the API server's own count, in MiB. It does not say whose lists it counts, so a start during
+/// which another client lists Services is tried again.
+pub fn sent_during(start: impl Fn()) -> f64 {
+    let counted = || {
         let metrics = Metrics::parse(kubectl(&["get", "--raw", "/metrics"]));
         let labels = [
             ("resource", "services"),
             ("verb", "LIST"),
             ("scope", "cluster"),
         ];
-        metrics.sum("apiserver_response_sizes_sum", &labels)
+        let part = |name| metrics.sum(&format!("apiserver_response_sizes_{name}"), &labels);
+        (part("count"), part("sum"))
     };
-    let before = sent();
-    start();
-    mebibytes(sent() - before)
+    let alone = (0..STARTS).find_map(|_| {
+        let before = counted();
+        start();
+        let after = counted();
+        let (lists, sent) = (after.0 - before.0, mebibytes(after.1 - before.1));
+        eprintln!("  lists of Services during the start: {lists}, of {sent:.2} MiB");
+        (lists == 1.0).then_some(sent)
+    });
+    alone.expect("a start with no list but the daemon's")
 }
 
 pub fn rows(services: usize, sent: f64) -> [Row; 5] {
-    assert!(sent > 0.0, "the API server counted no list");
     let server = Process::api_server();
     let mut spent = [Duration::ZERO; 2];
     for _ in 0..ROUNDS {

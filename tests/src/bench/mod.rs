@@ -52,7 +52,7 @@ pub struct Args {
     image: PathBuf,
 }
 
-/// In the order in which they run. The thousands of Services of `memory` take long to go.
+/// In the order in which they run. The last two leave thousands of objects, which take long to go.
 #[derive(
     ValueEnum,
     Clone,
@@ -83,14 +83,14 @@ enum Section {
     Burst,
     /// The daemon's own share while a stopping pod refuses 200,000 connections
     Refusals,
+    /// `exitwatch report` on 100,000 summaries
+    Folding,
     /// CPU at rest, and the first withdrawals after it
     Idle,
     /// Memory with 500 and 5,000 Services, and what their list costs
     Memory,
     /// The daemon's own share and its memory while it lists a large cluster
     Relist,
-    /// `exitwatch report` on 100,000 summaries
-    Folding,
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -114,10 +114,10 @@ pub fn run(args: &Args) -> Result<()> {
             Section::Costs => costs::measure(&args.image)?,
             Section::Burst => burst::measure(pods),
             Section::Refusals => refusals::measure(),
+            Section::Folding => folding::measure()?,
             Section::Idle => footprint::idle(pods, args.idle),
             Section::Memory => footprint::memory(pods),
             Section::Relist => relist::measure(pods),
-            Section::Folding => folding::measure()?,
         };
         eprintln!("  done in {:.0?}", began.elapsed());
         report.add(section, results);

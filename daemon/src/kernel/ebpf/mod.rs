@@ -29,7 +29,7 @@ use self::{
     table::Table,
     throttled::Throttled,
 };
-pub use self::{load::ExitHook, traffic::Traffic};
+pub use self::{load::ExitHook, traffic::Traffic, tuning::TrimHeap};
 use super::{
     cgroup::{Tree, Version},
     config::Config,

@@ -30,7 +30,7 @@ pub fn shorten_time_slice() -> io::Result<()> {
     }
 }
 
-/// Hands back the memory that parsing BTF took, which glibc would keep for good.
+/// Hands back the memory that parsing BTF or a list took, which glibc would keep for good.
 pub struct TrimHeap;
 
 impl TrimHeap {
