@@ -1,9 +1,10 @@
 //! The command line, run as a user runs it.
 
 use std::process::Command;
+use std::time::Duration;
 
 use super::cluster::NODE_FILES;
-use super::{Namespace, daemon, wait_for};
+use super::{Namespace, daemon, wait_within};
 
 #[derive(Debug)]
 pub struct Output {
@@ -40,10 +41,12 @@ impl Namespace {
         Output::of(exitwatch(args).args(["-n", &self.name]))
     }
 
-    /// What `explain` says once it has this phrase. A busy kubelet sends its Events late.
+    /// What `explain` says once it has this phrase. The kubelet sends its Events one at a time, so
+    /// while the shared tests start their pods it can be minutes behind.
     #[track_caller]
     pub fn explain_with(&self, target: &str, phrase: &str) -> String {
-        wait_for(&format!("`explain` to say {phrase:?}"), || {
+        let what = format!("`explain` to say {phrase:?}");
+        wait_within(Duration::from_secs(360), &what, || {
             Some(self.exitwatch(&["explain", target]).out).filter(|text| text.contains(phrase))
         })
     }
