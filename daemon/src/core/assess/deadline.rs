@@ -57,17 +57,8 @@ impl Deadline {
             |grace: Duration| reached(grace) && at_least <= grace.max(MINIMUM_GRACE) + LATE_BY;
 
         let is_eviction_or_probe = stop.is_none_or(|stop| stop.how == Stop::Stopped);
-        // A probe kills one container, where an eviction signals them all.
-        let mut others = pod.long_running().filter_map(|c| c.current());
-        let is_alone = !others.any(|other| {
-            let sent = pod
-                .stop_signal_of(other)
-                .filter(|sent| sent.signal.from_runtime);
-            let is_with_it =
-                |at: Time| signal.is_some_and(|own| at + EARLY_BY >= own) && at <= killed;
-            other.id != instance.id && sent.is_some_and(|sent| is_with_it(sent.at))
-        });
-        let may_be_a_probe = is_eviction_or_probe && is_exact && is_alone;
+        let may_be_a_probe =
+            is_eviction_or_probe && is_exact && was_signalled_alone(pod, instance, killed);
         let mut probes = container.spec.probe_grace.iter();
         let probe = probes.find(|probe| may_be_a_probe && matches(probe.grace));
         match probe {
@@ -88,4 +79,17 @@ impl Deadline {
             Self::Forced | Self::Unknown => None,
         }
     }
+}
+
+/// A probe kills one container, where an eviction signals them all. [`PodStop`] knows it only
+/// later, once the kubelet has published the exit.
+fn was_signalled_alone(pod: &PodState, instance: &ContainerInstance, killed: Time) -> bool {
+    let Some(own) = pod.stop_signal_of(instance) else {
+        return true;
+    };
+    let running = pod.long_running().filter_map(|c| c.current());
+    !running
+        .filter(|other| other.id != instance.id)
+        .filter_map(|other| pod.stop_signal_of(other))
+        .any(|sent| sent.signal.from_runtime && sent.at + EARLY_BY >= own.at && sent.at <= killed)
 }
