@@ -192,6 +192,27 @@ fn an_eviction_is_not_put_down_to_a_probe_with_the_same_grace_period() {
 }
 
 #[test]
+fn a_kill_that_may_be_an_eviction_does_not_say_that_the_probe_failed() {
+    // A hard eviction, and a soft one or a node shutdown that allows as long as the probe.
+    for seconds in [2, 10] {
+        let liveness =
+            json!({"tcpSocket": {"port": 8080}, "terminationGracePeriodSeconds": seconds});
+        let mut world = pod(vec![app().with("livenessProbe", liveness)]).running();
+        world.signal(0, SIGTERM);
+        world.pass(seconds * 1000);
+        world.kill(0);
+        world.finish();
+        let note = world.note(Reason::KilledAtDeadline);
+        for says in [
+            "If its livenessProbe did not fail",
+            "why the kubelet stopped it",
+        ] {
+            assert!(note.contains(says), "{note}");
+        }
+    }
+}
+
+#[test]
 fn a_sidecars_earlier_liveness_kill_does_not_date_the_pods_stop() {
     for deleted in [true, false] {
         let mut world = web(app().hooked());

@@ -76,10 +76,13 @@ fn cure(pod: &Assessment, exit: &NewExit, deadline: Deadline) -> (String, Fix) {
     let plain = |fix| (String::new(), fix);
     match (deadline, signal) {
         (Deadline::Forced, _) => plain(Fix::advice(DO_NOT_FORCE)),
-        (Deadline::Probe(own), _) => plain(Fix::Advice(format!(
-            "find in the pod's Events why its {} failed, and remove that cause",
-            own.probe,
-        ))),
+        (Deadline::Probe(own), _) => (
+            format!(
+                ". If its {} did not fail, an eviction or a node shutdown allowed it the same time",
+                own.probe,
+            ),
+            find_out_why,
+        ),
         (Deadline::Kubelet(_), _) => (
             format!(
                 ". The pod asks for {stated}, but an eviction, a node shutdown or a restart of all containers allows less, whatever the pod asks"
