@@ -99,12 +99,7 @@ fn npm_takes_node_with_it() {
 
 /// `app` drains on SIGTERM. The fix is the same program in an image that sends that.
 #[track_caller]
-fn expect_stop_signal_cured(app: Container, outcome: &str, consequences: &[&str]) {
-    let grace = if consequences.contains(&"KilledAtDeadline") {
-        3
-    } else {
-        60
-    };
+fn expect_stop_signal_cured(app: Container, grace: u32, outcome: &str, consequences: &[&str]) {
     let faulty = web("web", app.clone().image("servers:sigquit")).grace(grace);
     let says = [
         r#"with SIGQUIT, but "node" handles SIGTERM"#,
@@ -123,25 +118,25 @@ fn on_sigquit(handler: &str) -> Container {
 #[test]
 fn a_program_that_crashes_on_its_images_stop_signal() {
     let as_go_does = on_sigquit("process.exit(2)");
-    expect_stop_signal_cured(as_go_does, "code 2", &["ConnectionsCut"]);
+    expect_stop_signal_cured(as_go_does, 60, "code 2", &["ConnectionsCut"]);
 }
 
 #[test]
 fn a_program_under_tini_that_dies_of_its_images_stop_signal() {
-    expect_stop_signal_cured(draining().under_tini(), "code 131", &["ConnectionsCut"]);
+    expect_stop_signal_cured(draining().under_tini(), 60, "code 131", &["ConnectionsCut"]);
 }
 
 #[test]
 fn a_program_that_outlives_its_images_stop_signal() {
     let as_a_jvm_does = on_sigquit("console.log('threads')");
     let consequences = ["ConnectionsCut", "KilledAtDeadline"];
-    expect_stop_signal_cured(as_a_jvm_does, "until it was killed", &consequences);
+    expect_stop_signal_cured(as_a_jvm_does, 3, "until it was killed", &consequences);
 }
 
 #[test]
 fn a_program_that_never_gets_its_images_stop_signal() {
     let consequences = ["ConnectionsCut", "KilledAtDeadline"];
-    expect_stop_signal_cured(draining(), "The kernel dropped", &consequences);
+    expect_stop_signal_cured(draining(), 3, "The kernel dropped", &consequences);
 }
 
 #[test]
