@@ -48,7 +48,7 @@ pub struct Args {
     /// Run only these tiers
     #[arg(long, value_name = "TIER", value_delimiter = ',')]
     only: Vec<Tier>,
-    /// Run the slow tiers too: matrix, soak, production, vm, fuzz and cross
+    /// Run the slow tiers too: vm, soak, production, matrix, fuzz and cross
     #[arg(long, conflicts_with = "only")]
     full: bool,
     #[command(flatten)]
@@ -60,26 +60,27 @@ pub struct Args {
     libtest: Vec<String>,
 }
 
+/// In the order that they run. `E2e` is long and CI has run it, so `--full` leaves it for last.
 #[derive(ValueEnum, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Tier {
     /// Needs no privilege
     Unit,
     /// Loads the probe into this machine's kernel, as root
     Kernel,
-    /// Runs on a real node, as root
-    E2e,
-    /// The main scenarios on the other versions of Kubernetes and Helm, and on nftables
-    Matrix,
+    /// The kernel tests on Linux 6.1 and 6.12, and on arm64, under QEMU
+    Vm,
     /// The end-to-end tests that are slow, or need the large image
     Soak,
     /// A second node with systemd and cgroup v2 under QEMU, with runc and then with crun
     Production,
-    /// The kernel tests on Linux 6.1 and 6.12, and on arm64, under QEMU
-    Vm,
+    /// The main scenarios on the other versions of Kubernetes and Helm, and on nftables
+    Matrix,
     /// Twenty seconds of libFuzzer on each parser
     Fuzz,
     /// Clippy on the command line for macOS and Windows
     Cross,
+    /// Runs on a real node, as root
+    E2e,
 }
 
 impl Tier {
@@ -105,7 +106,8 @@ struct Suite {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let by_default = |tier: &Tier| args.full || *tier <= Tier::E2e;
+    let by_default =
+        |tier: &Tier| args.full || matches!(tier, Tier::Unit | Tier::Kernel | Tier::E2e);
     let mut tiers = args.only.clone();
     if tiers.is_empty() {
         tiers.extend(Tier::value_variants().iter().copied().filter(by_default));
