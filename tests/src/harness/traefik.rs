@@ -9,31 +9,28 @@ use std::process::{Child, Command, Stdio};
 use serde_json::json;
 
 use super::clients::{Client, steady};
-use super::cluster::{self, NODE_FILES};
+use super::cluster::{self, NODE_FILES, block_on};
+use super::http;
 use super::namespace::Namespace;
 use super::pod::Pod;
-use super::traffic::wait_for_answers;
+use super::traffic::{TIMEOUT, wait_for_answers};
+use super::wait::wait_until;
 
 /// Ends when it is dropped. Its log is among the node's.
 pub struct Traefik {
-    pub address: SocketAddr,
+    address: SocketAddr,
+    namespace: String,
+    service: String,
     process: Child,
 }
 
 impl Namespace {
-    /// Routes every path to port 80 of the Service, and so suits one Service in a namespace.
+    /// Routes `/` to port 80 of the Service, and so suits one Service in a namespace.
     /// Returns once each of `pods` has answered through it.
     #[track_caller]
     pub fn traefik(&self, service: &str, pods: &[Pod]) -> Traefik {
-        let backend = json!({"service": {"name": service, "port": {"number": 80}}});
-        let path = json!({"path": "/", "pathType": "Prefix", "backend": backend});
-        let ingress = json!({
-            "metadata": {"name": service},
-            "spec": {"rules": [{"http": {"paths": [path]}}]},
-        });
         let name = &self.name;
-        let ingresses = format!("/apis/networking.k8s.io/v1/namespaces/{name}/ingresses");
-        cluster::request("POST", &ingresses, &ingress);
+        route(name, service, "first", "/");
 
         let free = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).and_then(|port| port.local_addr());
         let address = free.expect("a free port");
@@ -58,7 +55,12 @@ impl Namespace {
             .stderr(log)
             .spawn();
         let process = process.expect("traefik on the node's PATH");
-        let traefik = Traefik { address, process };
+        let traefik = Traefik {
+            address,
+            namespace: name.clone(),
+            service: service.to_owned(),
+            process,
+        };
         wait_for_answers(address, "Traefik", pods);
         traefik
     }
@@ -67,9 +69,32 @@ impl Namespace {
 impl Traefik {
     /// A steady client through it. What Traefik loses comes back as `server_errors`.
     #[track_caller]
-    pub fn steady(&self, path: &str, rate: u32) -> Client {
-        steady(self.address, path, rate)
+    pub fn steady(&self, rate: u32) -> Client {
+        steady(self.address, "/", rate)
     }
+
+    /// Traefik takes up changes at most once in 2 s. This returns when it has just done so, and is
+    /// therefore as late as it can be with the next one.
+    #[track_caller]
+    pub fn wait_for_reload(&self) {
+        route(&self.namespace, &self.service, "second", "/reloaded");
+        wait_until("Traefik to serve a new route", || {
+            let answer = block_on(http::get_within(TIMEOUT, self.address, "/reloaded"));
+            matches!(answer, Ok((200, _)))
+        });
+    }
+}
+
+#[track_caller]
+fn route(namespace: &str, service: &str, ingress: &str, path: &str) {
+    let backend = json!({"service": {"name": service, "port": {"number": 80}}});
+    let path = json!({"path": path, "pathType": "Exact", "backend": backend});
+    let ingress = json!({
+        "metadata": {"name": ingress},
+        "spec": {"rules": [{"http": {"paths": [path]}}]},
+    });
+    let ingresses = format!("/apis/networking.k8s.io/v1/namespaces/{namespace}/ingresses");
+    cluster::request("POST", &ingresses, &ingress);
 }
 
 impl Drop for Traefik {

@@ -12,7 +12,7 @@ use super::{Namespace, Pod, http, wait_until};
 
 /// Requests a second, each on a new connection.
 const RATE: u32 = 50;
-const TIMEOUT: Duration = Duration::from_secs(2);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Traffic(Client);
 

@@ -222,13 +222,12 @@ fn the_advised_sleep_ends_the_errors_of_traefik() {
     let pods = node.start_all([lingering, manifest.named("other")]);
     let delete_behind_traefik = |pod: &Pod, serving: &[Pod]| {
         let proxy = node.traefik("web", serving);
-        let client = proxy.steady("/", 100);
+        let client = proxy.steady(100);
         client.wait_for(20, Outcome::Answered(200));
-        // Traefik looks at the cluster once in 2 s, so it is late with the change that follows this.
-        node.kubectl(&["label", "service", "web", &format!("before-{}=", pod.name)]);
+        proxy.wait_for_reload();
         pod.delete();
         pod.wait_gone();
-        node.kubectl(&["delete", "ingress", "web"]);
+        node.kubectl(&["delete", "ingress", "--all"]);
         client
     };
     let errors = delete_behind_traefik(&pods[0], &pods)
