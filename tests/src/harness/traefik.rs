@@ -9,11 +9,10 @@ use std::process::{Child, Command, Stdio};
 use serde_json::json;
 
 use super::clients::{Client, steady};
-use super::cluster::{self, NODE_FILES, block_on};
-use super::http;
+use super::cluster::{self, NODE_FILES};
 use super::namespace::Namespace;
 use super::pod::Pod;
-use super::traffic::{TIMEOUT, wait_for_answers};
+use super::traffic::{answering_pod, wait_for_answers};
 use super::wait::wait_until;
 
 /// Ends when it is dropped. Its log is among the node's.
@@ -79,8 +78,7 @@ impl Traefik {
     pub fn wait_for_reload(&self) {
         route(&self.namespace, &self.service, "second", "/reloaded");
         wait_until("Traefik to serve a new route", || {
-            let answer = block_on(http::get_within(TIMEOUT, self.address, "/reloaded"));
-            matches!(answer, Ok((200, _)))
+            answering_pod(self.address, "/reloaded").is_some()
         });
     }
 }

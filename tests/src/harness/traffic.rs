@@ -12,7 +12,7 @@ use super::{Namespace, Pod, http, wait_until};
 
 /// Requests a second, each on a new connection.
 const RATE: u32 = 50;
-pub(super) const TIMEOUT: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Traffic(Client);
 
@@ -48,11 +48,19 @@ impl Namespace {
 pub(super) fn wait_for_answers(address: SocketAddr, through: &str, pods: &[Pod]) {
     let mut silent: HashSet<_> = pods.iter().map(|pod| pod.name.clone()).collect();
     wait_until(&format!("every pod to answer through {through}"), || {
-        if let Ok((200, name)) = block_on(http::get_within(TIMEOUT, address, "/")) {
+        if let Some(name) = answering_pod(address, "/") {
             silent.remove(&name);
         }
         silent.is_empty()
     });
+}
+
+/// The name of the pod that serves one request, if any does in time.
+pub(super) fn answering_pod(address: SocketAddr, path: &str) -> Option<String> {
+    match block_on(http::get_within(TIMEOUT, address, path)) {
+        Ok((200, name)) => Some(name),
+        _ => None,
+    }
 }
 
 impl From<Attempts> for Tally {
