@@ -32,6 +32,7 @@ fn catch_up(node: &Lease) {
 const MARKER: &str = "marker 128 error ×1";
 
 #[test]
+#[ignore = "needs the node to itself for most of a minute: `cargo xtask test --full` runs it"]
 fn hundreds_of_random_exits_are_counted_exactly() {
     let node = Lease::exclusive(json!({}));
     let mut random = fastrand::Rng::with_seed(126_546);

@@ -150,6 +150,7 @@ fn a_connection_that_died_in_silence_is_replaced() {
 }
 
 #[test]
+#[ignore = "needs the node to itself for most of a minute: `cargo xtask test --full` runs it"]
 fn an_outage_makes_the_daemon_unready_but_not_dead() {
     let node = behind_proxy();
     let pods = draining(&node, &["web"]);

@@ -377,6 +377,7 @@ fn sound_shutdowns_raise_no_finding() {
 }
 
 #[test]
+#[ignore = "needs the node to itself for most of a minute: `cargo xtask test --full` runs it"]
 fn a_rollout_of_twenty_sound_pods_raises_no_warning() {
     let node = Lease::exclusive(json!({}));
     let manifest = pod("web")

@@ -62,6 +62,7 @@ fn a_liveness_kill_is_put_down_to_the_probes_own_grace_period() {
 }
 
 #[test]
+#[ignore = "needs the node to itself for most of a minute: `cargo xtask test --full` runs it"]
 fn an_evicted_pod_that_has_lost_its_database_proxy_is_withdrawn_by_its_probe() {
     let node = Lease::exclusive(json!({}));
     let hooked = app()
