@@ -1,5 +1,7 @@
 //! A thousand pod lifetimes leave nothing behind in the daemon.
 
+use std::time::Duration;
+
 use exitwatch_tests::harness::*;
 
 const BATCH: usize = 25;
@@ -34,6 +36,20 @@ fn live(node: &Lease, batches: std::ops::Range<usize>) {
     }
 }
 
+/// The metrics of a new daemon, once it knows only its own pod, with its container and sandbox.
+/// What earlier tests left would expire during this one, and could hide a leak of the same size.
+fn start_afresh() -> Metrics {
+    daemon::pod().delete();
+    daemon::wait_ready();
+    // It keeps a container that it saw end, and that no status names, for five minutes.
+    let patience = Duration::from_secs(360);
+    wait_within(patience, "the daemon to know only itself", || {
+        let now = daemon::metrics();
+        let known = [COUNTS[0], COUNTS[1]].map(|name| now.sum(name, &[]));
+        (known == [1.0, 2.0]).then_some(now)
+    })
+}
+
 /// Once the daemon is back to knowing the pods and containers that it knew before any came.
 fn at_rest(idle: &Metrics) -> Metrics {
     wait_for("the daemon to forget every pod", || {
@@ -49,7 +65,7 @@ fn at_rest(idle: &Metrics) -> Metrics {
 #[ignore = "takes ten minutes: `cargo xtask test --full` runs it"]
 fn a_thousand_pods_leave_the_daemon_where_a_hundred_did() {
     let node = Lease::exclusive(json!({}));
-    let idle = daemon::metrics();
+    let idle = start_afresh();
     live(&node, 0..100 / BATCH);
     let early = at_rest(&idle);
     live(&node, 100 / BATCH..1000 / BATCH);
