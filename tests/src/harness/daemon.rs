@@ -112,6 +112,13 @@ pub fn start() {
     });
 }
 
+/// Deletes the daemon's pod, and waits until the next one is ready.
+#[track_caller]
+pub fn replace_pod() {
+    pod().delete();
+    wait_ready();
+}
+
 fn update(change: fn(Installed) -> Installed) {
     let mut installed = lock(&INSTALLED);
     *installed = change(std::mem::replace(&mut installed, Installed::Unknown));

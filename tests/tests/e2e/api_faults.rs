@@ -186,8 +186,7 @@ fn an_outage_makes_the_daemon_unready_but_not_dead() {
 fn an_expired_watch_is_made_good_by_a_list() {
     let node = behind_proxy();
     // A new daemon, which is not waiting for the containers of earlier tests' pods to end.
-    daemon::pod().delete();
-    daemon::wait_ready();
+    daemon::replace_pod();
     let tracked = || daemon::scrape().sum("exitwatch_tracked_pods", &[]);
     // It holds nothing for a pod that has finished, such as one that an earlier test evicted.
     let unfinished = "status.phase!=Succeeded,status.phase!=Failed";

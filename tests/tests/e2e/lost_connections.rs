@@ -55,8 +55,7 @@ fn refusals_are_exact_and_leave_out_the_kubelets_probes() {
 fn refusals_are_exact_in_a_pod_that_is_older_than_the_daemon() {
     let node = Lease::exclusive(json!({}));
     let pod = node.start(web("web", closes_early(8080)));
-    daemon::pod().delete();
-    daemon::wait_ready();
+    daemon::replace_pod();
     expect_refusals_exact(&node, &pod);
 }
 

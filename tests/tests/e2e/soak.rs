@@ -39,8 +39,7 @@ fn live(node: &Lease, batches: std::ops::Range<usize>) {
 /// The metrics of a new daemon, once it knows only its own pod, with its container and sandbox.
 /// What earlier tests left would expire during this one, and could hide a leak of the same size.
 fn start_afresh() -> Metrics {
-    daemon::pod().delete();
-    daemon::wait_ready();
+    daemon::replace_pod();
     // It keeps a container that it saw end, and that no status names, for five minutes.
     let patience = Duration::from_secs(360);
     wait_within(patience, "the daemon to know only itself", || {
