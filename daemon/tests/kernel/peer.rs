@@ -5,6 +5,7 @@ use std::{
     fs::File,
     io::{ErrorKind, Read, Write},
     net::{IpAddr, SocketAddr, TcpListener, TcpStream},
+    ops::RangeFrom,
     os::fd::AsFd,
     path::Path,
     process::{Command, Stdio},
@@ -25,6 +26,8 @@ pub struct Peer {
     groups: HashMap<String, Vec<TcpStream>>,
     /// The addresses to call from, where the kernel's choice will not do.
     sources: Vec<IpAddr>,
+    /// Likewise the ports, one for each call. They need an address too.
+    source_ports: Option<RangeFrom<u16>>,
     lingers: bool,
 }
 
@@ -41,6 +44,7 @@ impl Peer {
                 move_into_link_name_space(network.as_fd(), None).unwrap();
             }
             ["call-from", address] => self.sources.push(address.parse().unwrap()),
+            ["call-from-port", first] => self.source_ports = Some(first.parse().unwrap()..),
             ["linger"] => self.lingers = true,
             ["serve", port, host] => {
                 let listener = TcpListener::bind(format!("{host}:{port}")).unwrap();
@@ -104,7 +108,9 @@ impl Peer {
         let socket = socket.unwrap();
         let mut sources = self.sources.iter();
         if let Some(&source) = sources.find(|source| source.is_ipv4() == address.is_ipv4()) {
-            net::bind(&socket, &SocketAddr::new(source, 0)).unwrap();
+            let port = self.source_ports.as_mut().and_then(Iterator::next);
+            sockopt::set_socket_reuseaddr(&socket, port.is_some()).unwrap();
+            net::bind(&socket, &SocketAddr::new(source, port.unwrap_or(0))).unwrap();
         }
         if self.lingers {
             sockopt::set_socket_linger(&socket, Some(Duration::from_secs(1))).unwrap();

@@ -1,7 +1,7 @@
 //! Connections that are no client's: the kubelet's, the daemon's, and a `hostNetwork` pod's own.
 //!
-//! The caller is known only at `connect`, before the socket has a port. So the socket is noted
-//! then, and its first sequence number, which crosses namespaces and NAT, finds its other end.
+//! The caller is known only at `connect`, before the socket has a sequence number. So the socket
+//! is noted then. Its first number crosses namespaces and NAT, and so finds its other end.
 
 use aya_ebpf::{
     helpers::{bpf_get_current_comm, bpf_get_current_pid_tgid},
@@ -35,16 +35,17 @@ static CONNECTED: Table = Array::with_max_entries(ROWS, 0);
 #[map]
 static ACCEPTED: Table = Array::with_max_entries(ROWS, 0);
 
+/// It holds no address or port, since NAT can change each of them. The high bit keeps it from 0.
 #[inline(always)]
-fn identity(first_byte: u32, client_port: u16) -> u64 {
-    u64::from(first_byte) << 16 | u64::from(client_port)
+fn identity(first_byte: u32) -> u64 {
+    1 << 32 | u64::from(first_byte)
 }
 
 #[inline(always)]
 fn identity_at_server(sock: Sock) -> u64 {
     let received_to: u32 = net_field!(sock.0, tcp_received_to);
     let bytes: u64 = net_field!(sock.0, tcp_bytes_in);
-    identity(received_to.wrapping_sub(bytes as u32), sock.peer_port())
+    identity(received_to.wrapping_sub(bytes as u32))
 }
 
 /// The kubelet's probes linger for one second, whatever its binary is called. Its hooks do not.
@@ -81,7 +82,7 @@ pub fn connecting(sock: Sock, traced: Traced) {
 pub fn connected(sock: Sock, succeeded: bool) {
     if take(&CONNECTING, CONNECTING_ROWS, sock.0) && succeeded {
         let first_byte = net_field!(sock.0, tcp_acknowledged_to);
-        add(&CONNECTED, ROWS, identity(first_byte, sock.port()));
+        add(&CONNECTED, ROWS, identity(first_byte));
     }
 }
 

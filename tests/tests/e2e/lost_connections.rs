@@ -51,6 +51,22 @@ fn refusals_are_exact_and_leave_out_the_kubelets_probes() {
     assert!(note.contains("came for at least "), "{note}");
 }
 
+/// The Service gives each client a port of the node, which conntrack keeps for two minutes. So
+/// some probes find their own ports taken, and get others.
+#[test]
+#[ignore = "needs the whole node: `cargo xtask test --full` runs it"]
+fn the_kubelets_probes_are_left_out_after_a_service_has_masqueraded_many_clients() {
+    let node = Lease::exclusive(json!({}));
+    let app = app().probed_each_second(http_action(8080, "/ready"));
+    let pod = node.start(web("web", app.pre_stop_sleep(30)));
+    let address = node.routed_address("web", std::slice::from_ref(&pod));
+    for _ in 0..14_000 {
+        assert_eq!(http::get(address, "/").unwrap().0, 200);
+    }
+    pod.delete();
+    assert_eq!(count(&pod, "connections"), 0);
+}
+
 #[test]
 fn refusals_are_exact_in_a_pod_that_is_older_than_the_daemon() {
     let node = Lease::exclusive(json!({}));

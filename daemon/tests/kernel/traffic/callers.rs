@@ -57,6 +57,30 @@ fn the_kubelet_never_counts_and_a_pod_cannot_pass_for_it() {
     });
 }
 
+/// A call gets another port if NAT has already given its own to a client, as a Service does.
+#[test]
+fn the_kubelet_never_counts_when_nat_changes_its_port() {
+    const FIRST_PORT: &str = "call-from-port 20000";
+    let mut scene = Scene::new();
+    let mut kubelet = scene.pod.client();
+    for caller in [&mut scene.client, &mut kubelet] {
+        caller.call_from_the_node();
+    }
+    let has_nat = scene.app.ask("redirect 8000 80") == "true";
+    assert_eq!(has_nat, !has_no_modules());
+    if has_nat {
+        for address in ["192.0.2.1:8000", "[2001:db8::1]:8000"] {
+            scene.client.tell(FIRST_PORT);
+            scene.connect("idle", address, 4);
+        }
+    } else {
+        println!("this kernel has no NAT, so the kubelet keeps its ports");
+    }
+    signal(&scene.app, libc::SIGTERM);
+    lose_everything(&mut scene, kubelet.tell("name kubelet").tell(FIRST_PORT));
+    scene.assert_counts(NONE);
+}
+
 #[test]
 fn a_client_is_counted_exactly_while_the_kubelet_probes() {
     let mut scene = Scene::stopping();

@@ -28,6 +28,11 @@ impl Process {
         assert_eq!(self.ask(&format!("ip {arguments}")), "true", "{arguments}");
     }
 
+    pub fn call_from_the_node(&mut self) {
+        self.tell("call-from 192.0.2.2")
+            .tell("call-from 2001:db8::2");
+    }
+
     fn take_addresses(&mut self, device: &str, host: u8) {
         let at_once = if device == "lo" { "" } else { "nodad" };
         self.ip(&format!("addr add 192.0.2.{host}/24 dev {device}"));
@@ -87,9 +92,7 @@ impl Pod {
     pub fn on_node(&self, mut process: Process) -> Process {
         process.tell(&format!("join-network {}", self.node.id()));
         if has_no_modules() {
-            process
-                .tell("call-from 192.0.2.2")
-                .tell("call-from 2001:db8::2");
+            process.call_from_the_node();
         }
         process
     }
