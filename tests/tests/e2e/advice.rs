@@ -58,37 +58,40 @@ fn delete_under_endless_traffic(_: &Namespace, pod: &Pod) -> Attempts {
 
 #[track_caller]
 fn expect_sleep_to_cure(
+    node: &Namespace,
     app: Container,
     grace: u32,
     delete_faulty: fn(&Namespace, &Pod) -> Attempts,
     says: &[&str],
 ) -> String {
-    let node = Lease::shared();
     let manifest = web("web", app.clone()).grace(grace);
     let pods = node.start_all([manifest.clone(), manifest.named("other")]);
-    let attempts = delete_faulty(&node, &pods[0]);
+    let attempts = delete_faulty(node, &pods[0]);
     assert_eq!(count(&pods[0], "refused"), attempts.count(Outcome::Refused));
     let note = expect_note(&pods[0], "ConnectionsRefused", says).note;
 
     let fixed = node.start(as_advised(app, &note));
-    expect_clean(&fixed, &delete_behind_balancer(&node, &fixed));
+    expect_clean(&fixed, &delete_behind_balancer(node, &fixed));
     note
 }
 
 #[test]
 fn a_sleep_past_a_complete_tail_ends_the_refusals() {
+    // On a busy node, the stop signal can come later than the balancer hears.
+    let node = Lease::exclusive(json!({}));
     let slow_to_exit = app().on_stop("close,sleep:9000,exit:0");
     let says = ["terminationGracePeriodSeconds: "];
-    let note = expect_sleep_to_cure(slow_to_exit, 14, delete_behind_balancer, &says);
+    let note = expect_sleep_to_cure(&node, slow_to_exit, 14, delete_behind_balancer, &says);
     assert!(!note.contains("at least"), "{note}");
 }
 
 #[test]
 fn a_clearly_longer_sleep_ends_the_refusals_of_an_incomplete_tail() {
+    let node = Lease::shared();
     let too_short = app().pre_stop_sleep(1);
     let app = too_short.on_stop("close,sleep:500,exit:0");
     let says = ["at least", "measure again"];
-    expect_sleep_to_cure(app, 60, delete_under_endless_traffic, &says);
+    expect_sleep_to_cure(&node, app, 60, delete_under_endless_traffic, &says);
 }
 
 #[test]
@@ -177,7 +180,8 @@ fn finishing_its_requests_ends_the_cuts_of_a_main_that_returns_early() {
 
 #[test]
 fn a_sleep_lets_gunicorn_work_off_its_queue() {
-    let node = Lease::shared();
+    // On a busy node, the queue can be gone before the stop signal comes.
+    let node = Lease::exclusive(json!({}));
     let queue_up = |pod: &Pod| held(pod.address(8080), "/1", 5);
     let faulty = [node.start(web("web", gunicorn(1)))];
     assert!(delete_under(&faulty, queue_up)[0].lost() > 0);
