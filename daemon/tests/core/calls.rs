@@ -160,6 +160,59 @@ fn a_catalog_proxy_keeps_its_reason_and_its_143_says_what_was_lost() {
 }
 
 #[test]
+fn a_call_that_is_reported_after_an_exit_still_explains_it() {
+    let ending = |callee, (callee_code, caller_code)| {
+        let mut world = web(&[callee]);
+        world.listen_on(1, [on_loopback(5432)]);
+        world.counters.work = true;
+        world.delete();
+        world.settle();
+        world.signal(1, SIGTERM);
+        world.exit(1, Ending::Code(callee_code));
+        world.signal(0, SIGTERM);
+        world.pass(4000);
+        world.counters.refused_calls = Some((5432, 1));
+        world.exit(0, Ending::Code(caller_code));
+        world.settle();
+        let (port, caller) = (5432, "java".into());
+        world.process(0, ProcessEvent::Called { port, caller });
+        world.finish();
+        world
+    };
+    let unexplained = "cannot tell";
+    for (reason, callee, codes, says) in [
+        (
+            Reason::FailedWhileStopping,
+            "cache",
+            (0, 1),
+            "follows from DependencyExitedEarly",
+        ),
+        (
+            Reason::SidecarExitedOnSigterm,
+            "cloud-sql-proxy",
+            (143, 0),
+            "1 call was refused on port 5432",
+        ),
+    ] {
+        assert_notes(reason, [(ending(callee, codes), says, unexplained)]);
+    }
+}
+
+#[test]
+fn a_failure_beside_a_port_that_is_still_open_is_reported_at_once() {
+    let mut world = web(&["cache"]).calling((0, "java"), 1, 5432);
+    world.delete();
+    world.settle();
+    world.signal(0, SIGTERM);
+    world.exit(0, Ending::Code(1));
+    world.pass(1000);
+    assert_notes(
+        Reason::FailedWhileStopping,
+        [(world, "cannot tell why", "follows")],
+    );
+}
+
+#[test]
 fn a_job_is_held_by_what_its_finished_container_called() {
     let job = || {
         let plans = vec![Plan::new("work"), Plan::new("tunnel")];

@@ -226,8 +226,17 @@ impl<'a> Assessment<'a> {
         self.calls.iter().filter(|c| c.callee == callee.position)
     }
 
-    pub fn calls_from(&self, caller: &ContainerView) -> impl Iterator<Item = &Call> + Clone {
+    pub fn calls_from(&self, caller: &ContainerView) -> impl Iterator<Item = &Call> {
         self.calls.iter().filter(|c| c.caller == caller.position)
+    }
+
+    /// Whether it has left a port of the ending pod, and the refusals are still being counted. The
+    /// calls known so far do not settle this, since one can be reported after its caller's exit.
+    pub fn may_have_refused(&self, callee: &ContainerView) -> bool {
+        let listeners = callee.listeners();
+        let has_left_a_port = listeners.closed_on_any_address().next().is_some()
+            || (callee.end.is_some() && listeners.open().next().is_some());
+        matches!(self.refused_calls, RefusedCalls::Pending) && has_left_a_port
     }
 
     /// The calls that it refused, on the port that had the most.

@@ -24,9 +24,11 @@ fn about_sidecar(exit: &NewExit, reason: Reason, rest: &str, fix: &str) -> Findi
 pub fn sidecar_exited_on_sigterm(pod: &Assessment) -> Vec<Finding> {
     let finding = |exit: NewExit| {
         let container = exit.container;
+        if pod.may_have_refused(container) {
+            return None;
+        }
         let is_called = pod.calls_to(container).next().is_some();
         let cost = match (&pod.refused_calls, pod.refused_by(container)) {
-            (RefusedCalls::Pending, _) if is_called => return None,
             (_, Some(refusals)) => format!("It was still being called{}", refused(&refusals)),
             (RefusedCalls::Counted(_), None) if is_called => {
                 "No call to it was refused, but exitwatch cannot tell whether it had finished its work".into()
@@ -66,10 +68,11 @@ pub fn failed_while_stopping(pod: &Assessment) -> Vec<Finding> {
         let (container, sent) = (exit.container, pod.pod.stop_signal_of(exit.instance)?);
         // That finding gives the code too, and the code is no fault of the program's.
         cause_of(pod, &exit).is_none().then_some(())?;
-        let mut callees = pod.calls_from(container).map(|c| &pod.containers[c.callee]);
-        if matches!(pod.refused_calls, RefusedCalls::Pending) && callees.clone().next().is_some() {
+        let mut others = pod.long_running().filter(|c| c.name() != container.name());
+        if others.any(|other| pod.may_have_refused(other)) {
             return None;
         }
+        let mut callees = pod.calls_from(container).map(|c| &pod.containers[c.callee]);
         let cause = callees.find_map(|callee| left_a_caller(pod, callee));
         let what = format!(
             "{} {}, {} after {}. {}",
