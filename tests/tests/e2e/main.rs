@@ -31,6 +31,7 @@ mod still_serving;
 mod stock;
 mod stop_trigger;
 mod suggest;
+mod test_node;
 mod withdrawn_and_held;
 mod withdrawn_behind_proxy;
 mod withdrawn_on_close;

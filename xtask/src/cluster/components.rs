@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::options::{self, Kubernetes, Options, ProxyMode};
 use super::sandbox::HOME;
-use super::{ADDRESS, cgroups, state};
+use super::{ADDRESS, SERVICE_NETWORK, cgroups, state};
 use crate::image;
 
 const POD_NETWORK: &str = "10.244.0.0/22";
@@ -79,7 +79,7 @@ pub fn api_server(options: &Options) -> Result<Command> {
          --allow-privileged --service-account-key-file=sa.key \
          --service-account-signing-key-file=sa.key \
          --service-account-issuer=https://kubernetes.default.svc \
-         --service-cluster-ip-range=10.96.0.0/16 --kubelet-preferred-address-types=InternalIP \
+         --service-cluster-ip-range={SERVICE_NETWORK} --kubelet-preferred-address-types=InternalIP \
          --audit-policy-file=audit.json --audit-log-mode=batch --audit-log-batch-max-wait=1s \
          --audit-log-batch-max-size=100"
     ));

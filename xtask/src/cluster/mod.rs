@@ -33,6 +33,7 @@ use crate::{image, prerequisites};
 /// The node's name and address.
 const NAME: &str = "node1";
 const ADDRESS: &str = "10.200.0.1";
+const SERVICE_NETWORK: &str = "10.96.0.0/16";
 
 #[derive(Subcommand)]
 pub enum Action {

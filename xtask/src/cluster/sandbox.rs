@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_bind, mount_change};
 
-use super::{ADDRESS, NAME};
+use super::{ADDRESS, NAME, SERVICE_NETWORK};
 use crate::shell::CommandExt;
 
 /// The node's own files, and the working folder of its components.
@@ -76,5 +76,9 @@ fn network() -> Result<()> {
     ] {
         Command::new("ip").args(line.split(' ')).run()?;
     }
+    // Conntrack forgets what is dropped. If it kept an attempt on a Service that kube-proxy has yet
+    // to route, the next client to get that port would not be routed either.
+    let unrouted = format!("-t mangle -A POSTROUTING -d {SERVICE_NETWORK} -j DROP");
+    Command::new("iptables").args(unrouted.split(' ')).run()?;
     Ok(fs::write("/proc/sys/net/ipv4/ip_forward", "1")?)
 }
